@@ -1,0 +1,90 @@
+//! Interop with the caller's own Vulkan or CUDA code.
+
+use std::ffi::c_void;
+
+use vkferry_abi::*;
+
+use super::guard::call;
+use super::handles::{CONTEXTS, STREAMS};
+use super::pointers::{self, OutStruct};
+use crate::error::invalid;
+
+/// Gives the Vulkan objects of one of the context's devices. Destroy what you make from them before
+/// the context.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vkf_native_device(
+    context: *mut VkfContext,
+    device: i32,
+    out: *mut VkfNativeDevice,
+) -> VkfStatus {
+    call(|| {
+        let context = CONTEXTS.get(context)?;
+        // SAFETY: the caller passes NULL or a struct of the size that it states.
+        unsafe { OutStruct::new(out) }?.put(context.device(device)?.native())
+    })
+}
+
+/// Gives the buffer and offset at which `device` reaches the range. Managed memory and errors are as
+/// for vkf_mem_device_address.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vkf_native_buffer(
+    context: *mut VkfContext,
+    device: i32,
+    ptr: *const c_void,
+    size: usize,
+    out: *mut VkfNativeBuffer,
+) -> VkfStatus {
+    call(|| {
+        let context = CONTEXTS.get(context)?;
+        // SAFETY: the caller passes NULL or a struct of the size that it states.
+        let out = unsafe { OutStruct::new(out) }?;
+        let view = context.expose(device, ptr as u64, size as u64)?;
+        out.put(VkfNativeBuffer {
+            buffer: view.buffer,
+            offset: view.offset,
+            ..Default::default()
+        })
+    })
+}
+
+/// Enqueues the caller's own compute and transfer commands. `record` runs before this call returns,
+/// on the calling thread. Its commands run in stream order, with full barriers before and after.
+/// `ranges` are as for a launch, with VKF_NO_ARG. What the commands use must outlive them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vkf_native_record(
+    stream: *mut VkfStream,
+    record: VkfRecordCallback,
+    user: *mut c_void,
+    ranges: *const VkfRange,
+    range_count: u32,
+) -> VkfStatus {
+    call(|| {
+        let stream = STREAMS.get(stream)?;
+        let record = record.ok_or_else(|| invalid!("the record callback is NULL"))?;
+        // SAFETY: the caller passes as many ranges as it says.
+        let ranges =
+            unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
+        // SAFETY: the callback is the caller's, and the command buffer is open while it runs.
+        stream
+            .context
+            .record_native(&stream, ranges, |commands| unsafe {
+                record(user, commands)
+            })
+    })
+}
+
+/// Exports the device memory at `ptr`, which was allocated with VKF_ALLOC_EXPORTABLE. Each call gives
+/// a new descriptor. The importer orders its use by synchronising, or from a stream callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vkf_mem_export(
+    context: *mut VkfContext,
+    ptr: *const c_void,
+    out: *mut VkfExport,
+) -> VkfStatus {
+    call(|| {
+        let context = CONTEXTS.get(context)?;
+        // SAFETY: the caller passes NULL or a struct of the size that it states.
+        let out = unsafe { OutStruct::new(out) }?;
+        out.put(context.export(ptr as u64)?)
+    })
+}
