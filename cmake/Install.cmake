@@ -1,0 +1,44 @@
+# The installed tree, which holds no absolute path, and its archive.
+
+if(top_level)
+  # Not lib64: bin/vkferry looks for the library in ../lib.
+  set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where the library is installed, under the prefix")
+endif()
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(PROGRAMS "${vkferry_lib_dir}/${vkferry_soname}" TYPE LIB)
+install(FILES "${vkferry_lib_dir}/libvkferry.so" TYPE LIB)
+install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h" PATTERN "*.hpp")
+install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/vkferry")
+if(vkferry_has_cli)
+  install(PROGRAMS "${vkferry_bin_dir}/vkferry" TYPE BIN)
+endif()
+
+set(generated "${PROJECT_BINARY_DIR}/package")
+set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/vkferry")
+configure_package_config_file(cmake/vkferryConfig.cmake.in "${generated}/vkferryConfig.cmake"
+  INSTALL_DESTINATION "${config_dir}"
+  PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR
+  NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file("${generated}/vkferryConfigVersion.cmake" COMPATIBILITY AnyNewerVersion)
+install(FILES
+  "${generated}/vkferryConfig.cmake" "${generated}/vkferryConfigVersion.cmake"
+  cmake/vkferryTargets.cmake cmake/vkferryKernels.cmake cmake/vkferryEmbed.cmake
+  DESTINATION "${config_dir}")
+
+# cmake_path(APPEND) keeps a folder that was given as an absolute path.
+cmake_path(APPEND pc_libdir "\${prefix}" "${CMAKE_INSTALL_LIBDIR}")
+cmake_path(APPEND pc_includedir "\${prefix}" "${CMAKE_INSTALL_INCLUDEDIR}")
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX
+  BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" OUTPUT_VARIABLE pc_to_prefix)
+configure_file(cmake/vkferry.pc.in "${generated}/vkferry.pc" @ONLY)
+install(FILES "${generated}/vkferry.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+if(top_level)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_SYSTEM_NAME "linux-${CMAKE_SYSTEM_PROCESSOR}")
+  set(CPACK_SOURCE_GENERATOR "")
+  set(CPACK_VERBATIM_VARIABLES ON)
+  include(CPack)
+endif()
