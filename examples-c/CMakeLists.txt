@@ -1,0 +1,42 @@
+add_executable(first first.c)
+target_link_libraries(first PRIVATE vkferry::vkferry)
+
+add_executable(saxpy saxpy.c)
+target_link_libraries(saxpy PRIVATE vkferry::vkferry)
+vkferry_add_kernel(saxpy saxpy.comp)
+
+# The CT examples load the library at run time, so they take only its headers.
+find_package(PNG REQUIRED)
+add_library(ct_common STATIC
+  common/fail.c common/fbp.c common/files.c common/npy.c common/npy_header.c
+  common/phantom.c common/picture.c common/plugin.c common/producer.c)
+target_compile_definitions(ct_common PUBLIC _XOPEN_SOURCE=700)
+target_link_libraries(ct_common PUBLIC vkferry::headers m PRIVATE PNG::PNG rt)
+vkferry_add_kernel(ct_common kernels/filter.comp)
+vkferry_add_kernel(ct_common kernels/backproject.comp)
+
+function(add_ct_example name)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE ct_common ${ARGN})
+  # Without VKFERRY_LIBRARY, they load the library of this build.
+  add_dependencies(${name} vkferry_library)
+  set_property(TARGET ${name} PROPERTY BUILD_RPATH "${vkferry_lib_dir}")
+endfunction()
+
+add_ct_example(demo)
+
+add_ct_example(multi_device)
+vkferry_add_kernel(multi_device kernels/smooth.comp)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_ct_example(mpi_stack MPI::MPI_C)
+else()
+  message(STATUS "MPI was not found, so the example mpi_stack is not built")
+endif()
+
+add_executable(npy_fuzz EXCLUDE_FROM_ALL tests/npy_fuzz.c)
+target_link_libraries(npy_fuzz PRIVATE ct_common)
+
+add_library(old_vkferry MODULE EXCLUDE_FROM_ALL tests/old_vkferry.c)
+target_link_libraries(old_vkferry PRIVATE vkferry::headers)

@@ -1,0 +1,98 @@
+"""What the tests of the C examples share, and their runner. scripts/checks/demo starts it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parent.parent
+EXAMPLES = Path(os.environ["EXAMPLES"])
+
+# Each takes other routes: the host's memory, a device's own with pinning, and with staging.
+DISABLE_SETS = ["", "unified", "unified,host_import"]
+
+# With its own status, a sanitizer's report cannot pass for a refusal.
+SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=1:exitcode=99", "UBSAN_OPTIONS": "print_stacktrace=1:exitcode=99"}
+
+
+def noise(*shape):
+    return np.random.default_rng(1).random(shape, dtype=np.float32)
+
+
+def relative_error(image, reference):
+    return np.linalg.norm(image - reference) / np.linalg.norm(reference)
+
+
+def back_project(sinogram):
+    """The formula of docs/examples.md, in float64."""
+    angles, columns = sinogram.shape
+    centre = columns // 2
+    distance = np.arange(columns + 1)[None, :] - np.arange(columns)[:, None]
+    ramp = 0.25 * (distance == 0) - (distance % 2) / (np.pi * np.maximum(abs(distance), 1)) ** 2
+    y, x = np.mgrid[:columns, :columns] - centre
+    image = np.zeros((columns, columns))
+    for theta, row in zip(np.pi * np.arange(angles) / angles, sinogram @ ramp):
+        image += np.interp(x * np.cos(theta) - y * np.sin(theta) + centre, np.arange(columns + 1), row)
+    return image * (x * x + y * y <= centre * centre) * np.pi / angles
+
+
+class ExampleTest(unittest.TestCase):
+    """Runs programs in a folder of their own."""
+
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name).resolve()
+
+    def run_program(self, *command, status=0, timeout=300, **environment):
+        done = subprocess.run(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env={**os.environ, **SANITIZERS, **environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+        return done
+
+    def save(self, array, name="in.npy"):
+        np.save(self.folder / name, array)
+        return name
+
+    def load(self, name="out.npy"):
+        return np.load(self.folder / name)
+
+    def files(self):
+        return {path.name: path.is_file() and path.read_bytes() for path in self.folder.iterdir()}
+
+    def assert_refused(self, cause, *command, **environment):
+        """The program fails with one line that matches `cause`, and changes no file."""
+        before = self.files()
+        errors = self.run_program(*command, status=1, **environment).stderr
+        self.assertRegex(errors, cause)
+        self.assertEqual(len(errors.splitlines()), 1, errors)
+        self.assertEqual(self.files(), before)
+
+    def assert_image(self, image, reference, tolerance=1e-4):
+        self.assertEqual((image.dtype, image.shape), (np.float32, reference.shape))
+        self.assertLess(relative_error(image, reference), tolerance)
+
+
+def main():
+    tests = unittest.defaultTestLoader.discover(TESTS)
+    result = unittest.TextTestRunner(sys.stdout, verbosity=2).run(tests)
+    failed = len({getattr(test, "test_case", test).id() for test, _ in result.failures + result.errors})
+    skipped = len(result.skipped)
+    print(f"{result.testsRun - failed - skipped} passed, {failed} failed, {skipped} skipped")
+    return not result.wasSuccessful()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

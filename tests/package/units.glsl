@@ -1,0 +1,1 @@
+const uint UNITS = 2;
