@@ -1,0 +1,149 @@
+//! Bare Vulkan as a contender: the limit that the library's routes can reach on this driver.
+//!
+//! It has a `VkDevice` of its own and keeps none of the library's promises. A stream runs one
+//! operation at a time, and its end is a word that the GPU writes and the host polls.
+
+mod buffer;
+mod device;
+mod lane;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context as _, Result};
+use ash::vk;
+use rayon::prelude::*;
+use vkferry_client::{Context, Ptr};
+
+use self::buffer::Buffer;
+use self::device::{Device, Engine};
+use self::lane::Lane;
+use super::{Backend, Direction, Kind, Queue};
+use crate::units::MIB;
+
+/// This stream uploads with a narrow shader. The others take turns at the copy engines.
+pub const SHADER_UPLOAD_STREAM: usize = 2;
+const UPLOAD_GROUPS: u32 = 64;
+
+#[derive(Clone)]
+pub struct Bare {
+    /// By host pointer, or by device address for device memory.
+    buffers: Arc<Mutex<BTreeMap<Ptr, Buffer>>>,
+    device: Arc<Device>,
+}
+
+/// A byte of a buffer.
+#[derive(Clone, Copy)]
+struct Place {
+    buffer: vk::Buffer,
+    offset: u64,
+    address: u64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Bare {
+    /// The context lends its instance, and must outlive this.
+    pub fn new(context: &Context) -> Result<Self> {
+        Ok(Self {
+            buffers: Arc::default(),
+            device: Arc::new(Device::new(&context.native_device(0)?)?),
+        })
+    }
+
+    fn keep(&self, buffer: Buffer) -> Ptr {
+        let ptr = buffer.host.unwrap_or(Ptr(buffer.address as usize));
+        lock(&self.buffers).insert(ptr, buffer);
+        ptr
+    }
+
+    fn place(&self, ptr: Ptr) -> Result<Place> {
+        let buffers = lock(&self.buffers);
+        let (base, buffer) = buffers
+            .range(..=ptr)
+            .next_back()
+            .context("unknown memory")?;
+        let offset = (ptr.0 - base.0) as u64;
+        Ok(Place {
+            buffer: buffer.raw,
+            offset,
+            address: buffer.address + offset,
+        })
+    }
+}
+
+impl Backend for Bare {
+    fn name(&self) -> &'static str {
+        "bare Vulkan"
+    }
+
+    fn stream(&self, index: usize) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(BareQueue {
+            lane: Mutex::new(Lane::new(&self.device)?),
+            bare: self.clone(),
+            index,
+        }))
+    }
+
+    fn alloc(&self, kind: Kind, size: usize) -> Result<Ptr> {
+        Ok(self.keep(match kind {
+            Kind::Pinned => Buffer::pinned(&self.device, size)?,
+            _ => Buffer::on_device(&self.device, size)?,
+        }))
+    }
+
+    fn free(&self, _kind: Kind, ptr: Ptr) -> Result<()> {
+        self.unregister(ptr)
+    }
+
+    fn register(&self, ptr: Ptr, size: usize, _must_pin: bool) -> Result<()> {
+        // The driver would take the page faults one at a time.
+        (0..size)
+            .into_par_iter()
+            .step_by(16 * MIB)
+            .for_each(|start| {
+                let size = (size - start).min(16 * MIB);
+                // SAFETY: this only faults in mapped pages. Where it is refused, the import does that.
+                unsafe { libc::madvise((ptr + start).raw(), size, libc::MADV_POPULATE_WRITE) };
+            });
+        self.keep(Buffer::imported(&self.device, ptr, size)?);
+        Ok(())
+    }
+
+    fn unregister(&self, ptr: Ptr) -> Result<()> {
+        self.device.wait_idle()?;
+        lock(&self.buffers).remove(&ptr);
+        Ok(())
+    }
+}
+
+struct BareQueue {
+    lane: Mutex<Lane>,
+    bare: Bare,
+    index: usize,
+}
+
+impl Queue for BareQueue {
+    fn copy(&self, direction: Direction, dst: Ptr, src: Ptr, size: usize) -> Result<()> {
+        let (dst, src) = (self.bare.place(dst)?, self.bare.place(src)?);
+        let mut lane = lock(&self.lane);
+        match direction {
+            Direction::Within => lane.shader_copy(dst, src, size, u32::MAX),
+            Direction::Up if self.index == SHADER_UPLOAD_STREAM => {
+                lane.shader_copy(dst, src, size, UPLOAD_GROUPS)
+            }
+            _ if size < MIB => lane.copy(Engine::Compute, dst, src, size),
+            _ => lane.copy(Engine::Transfer(self.index), dst, src, size),
+        }
+    }
+
+    fn set(&self, dst: Ptr, value: u8, size: usize) -> Result<()> {
+        lock(&self.lane).fill(self.bare.place(dst)?, value, size)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        lock(&self.lane).wait()
+    }
+}

@@ -1,0 +1,85 @@
+//! The rows of the benchmark, in the order in which they run.
+
+mod allocation;
+mod bare;
+mod bulk;
+mod frame;
+mod growth;
+mod large;
+mod managed;
+mod overhead;
+mod register;
+mod small;
+mod sweep;
+mod tracing;
+mod transfer;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::rig::{Measured, Rig};
+use super::scale::Scale;
+
+/// What a row's ratio should reach.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    None,
+    /// The least speed-up over CUDA. It says nothing about another baseline.
+    OverCuda(f64),
+    /// The least speed-up over the row's own reference.
+    AtLeast(f64),
+    /// The most that the subject may cost, as a multiple of the row's own reference.
+    AtMost(f64),
+}
+
+/// A row's place in the plot.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Point {
+    pub curve: &'static str,
+    pub size: usize,
+}
+
+type Run = Box<dyn Fn(&Rig) -> Result<Measured>>;
+
+pub struct Case {
+    pub name: String,
+    pub work: String,
+    pub target: Target,
+    pub point: Option<Point>,
+    pub run: Run,
+}
+
+impl Case {
+    pub fn new(
+        name: impl Into<String>,
+        work: impl Into<String>,
+        target: Target,
+        run: impl Fn(&Rig) -> Result<Measured> + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            work: work.into(),
+            target,
+            point: None,
+            run: Box::new(run),
+        }
+    }
+}
+
+pub fn all(scale: Scale) -> Vec<Case> {
+    let groups = [
+        small::cases,
+        bulk::cases,
+        bare::cases,
+        managed::cases,
+        register::cases,
+        allocation::cases,
+        frame::cases,
+        overhead::cases,
+        sweep::cases,
+        tracing::cases,
+        growth::cases,
+        large::cases,
+    ];
+    groups.iter().flat_map(|group| group(scale)).collect()
+}

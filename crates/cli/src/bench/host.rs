@@ -1,0 +1,58 @@
+//! What the operating system says about memory.
+
+use std::fs;
+use std::mem::MaybeUninit;
+
+use anyhow::{Context, Result};
+use libloading::os::unix::Library;
+use vkferry_client::Mapping;
+
+use crate::outcome::skip;
+use crate::units;
+
+/// The bytes that this process could still take, within its control group's limit.
+pub fn available_memory() -> usize {
+    let number = |text: &str| text.split_whitespace().next()?.parse::<usize>().ok();
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let system = read("/proc/meminfo")
+        .split_once("MemAvailable:")
+        .and_then(|(_, rest)| Some(number(rest)? * 1024));
+    let group = number(&read("/sys/fs/cgroup/memory.max"));
+    system.into_iter().chain(group).min().unwrap_or(usize::MAX)
+}
+
+/// A new POSIX shared-memory segment. Touching one that is too large would end the process.
+pub fn shared_segment(size: usize) -> Result<Mapping> {
+    let mut status = MaybeUninit::<libc::statvfs>::zeroed();
+    // SAFETY: the path is a C string, and the struct is all integers, so it is valid filled or not.
+    let status = unsafe {
+        libc::statvfs(c"/dev/shm".as_ptr(), status.as_mut_ptr());
+        status.assume_init()
+    };
+    let room = (status.f_bavail as usize * status.f_frsize as usize).min(available_memory() / 2);
+    if size > room {
+        let (size, room) = (units::size(size), units::size(room));
+        return skip(format!(
+            "it needs {size} of shared memory, and there is room for {room}"
+        ));
+    }
+    Mapping::shared(size).context("cannot make a shared-memory segment")
+}
+
+/// The bytes that `malloc` has handed out in the whole process, the library's bookkeeping included.
+pub fn heap_in_use() -> Result<f64> {
+    const MAPPED_BYTES: usize = 4;
+    const ARENA_BYTES: usize = 7;
+    #[repr(C)]
+    struct Mallinfo2([usize; 10]);
+    // Looked up at run time, so that the command also starts on an older C library.
+    // SAFETY: this is the function's type, and it only reads the allocator's counters.
+    let counters = unsafe {
+        let function = Library::this().get::<unsafe extern "C" fn() -> Mallinfo2>(b"mallinfo2\0");
+        function.map(|function| function())
+    };
+    match counters {
+        Ok(Mallinfo2(fields)) => Ok((fields[MAPPED_BYTES] + fields[ARENA_BYTES]) as f64),
+        Err(_) => skip("measuring the heap needs glibc 2.33 or later"),
+    }
+}

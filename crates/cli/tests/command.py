@@ -1,0 +1,156 @@
+"""Tests of the vkferry command, as a user runs it. scripts/checks/cli builds what they need."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+COMMAND, LIBRARY, FIXTURES = (Path(argument).absolute() for argument in sys.argv[1:4])
+FAULTY = {"VKFERRY_LIBRARY": FIXTURES / "faulty.so", "REAL_LIBRARY": LIBRARY}
+
+
+class Command(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="a folder ", dir=FIXTURES))
+        self.addCleanup(shutil.rmtree, self.folder)
+
+    def vkferry(self, *arguments, status=0, command=COMMAND, **variables):
+        variables = {**os.environ, "VKFERRY_LIBRARY": LIBRARY, "VKFERRY_DISABLE": "", **variables}
+        run = subprocess.run([command, *arguments], env=variables, cwd=self.folder, capture_output=True,
+                             encoding="utf-8", timeout=300, check=False)
+        self.assertEqual(run.returncode, status, run.stdout + run.stderr)
+        return run
+
+    def assert_refused(self, words, *arguments, **variables):
+        """It fails with one line that has all these words."""
+        (line,) = self.vkferry(*arguments, status=1, **variables).stderr.splitlines()
+        for word in words:
+            self.assertIn(word, line)
+
+    def info(self, *arguments, **variables):
+        return json.loads(self.vkferry("info", "--json", *arguments, **variables).stdout)
+
+    def device(self, **variables):
+        (device,) = (device for device in self.info(**variables)["devices"] if device["default"])
+        return device
+
+    def bench(self, *arguments, **variables):
+        """Gives the report, its rows by name, and what was printed."""
+        run = self.vkferry("bench", "--quick", "--json", "out.json", *arguments, **variables)
+        report = json.loads((self.folder / "out.json").read_text("utf-8"))
+        return report, {row["name"]: row for row in report["rows"]}, run.stdout
+
+    def mock_cuda(self, uuid=None):
+        return {"LD_LIBRARY_PATH": f"{FIXTURES}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+                "MOCK_CUDA_UUID": uuid or self.device()["uuid"]}
+
+    def test_the_library_is_found_beside_the_command_and_in_an_install(self):
+        for program, library in [("flat/vkferry", "flat/libvkferry.so"), ("bin/vkferry", "lib/libvkferry.so.1")]:
+            for source, name in [(COMMAND, program), (LIBRARY, library)]:
+                (self.folder / name).parent.mkdir(exist_ok=True)
+                shutil.copy(source, self.folder / name)
+            found = self.info(command=self.folder / program, VKFERRY_LIBRARY="")["library"]
+            self.assertTrue((self.folder / library).samefile(found), found)
+
+    def test_the_flag_beats_the_variable_and_takes_a_bare_file_name(self):
+        (self.folder / "mine.so").symlink_to(LIBRARY)
+        self.assertEqual(Path(self.info("--library", "mine.so", VKFERRY_LIBRARY="/absent.so")["library"]).name, "mine.so")
+
+    def test_a_wrong_library_gets_the_cause_and_the_remedy(self):
+        self.assert_refused(["absent.so", "VKFERRY_LIBRARY"], "info", "--library", "absent.so")
+        self.assert_refused(["not vkferry"], "info", "--library", FIXTURES / "libcuda.so.1")
+        self.assert_refused(["too old"], "info", FAULT="old", **FAULTY)
+
+    def test_bad_settings_get_one_sentence(self):
+        for command in ["info", "selftest", "bench"]:
+            self.assert_refused(["VKFERRY_DEVICE", "no such card"], command, VKFERRY_DEVICE="no such card")
+        self.assert_refused(["bogus", "host_import"], "info", VKFERRY_DISABLE="bogus")
+        self.assert_refused(["install"], "info", VK_DRIVER_FILES="absent.json", VK_ICD_FILENAMES="absent.json")
+
+    def test_info_says_why_a_route_is_off(self):
+        device = self.device(VKFERRY_DISABLE="unified,gather")
+        routes = {route["name"]: route for route in device["routes"]}
+        self.assertTrue(routes["engine"]["works"])
+        self.assertFalse(routes["gather"]["works"])
+        self.assertIn("VKFERRY_DISABLE=gather", routes["gather"]["why_not"])
+        self.assertTrue(any(heap["device_local"] and heap["size"] for heap in device["heaps"]))
+        text = self.vkferry("info", VKFERRY_DISABLE="unified,gather").stdout
+        for fact in [device["name"], device["uuid"], routes["gather"]["why_not"]]:
+            self.assertIn(fact, text)
+
+    def test_selftest_passes_with_each_set_of_routes(self):
+        for words in ["", "unified", "unified,host_import", "unified,mapped_device,gather"]:
+            with self.subTest(words):
+                text = self.vkferry("selftest", VKFERRY_DISABLE=words).stdout
+                self.assertRegex(text, r"\n1\d passed, 0 failed, \d skipped\n$")
+                if words == "unified":
+                    for route in ["gather", "engine", "shader", "staged", "peer"]:
+                        self.assertRegex(text, f" ok .*{route}")
+
+    def test_selftest_finds_a_lost_byte_and_the_way_around_it(self):
+        text = self.vkferry("selftest", status=1, FAULT="byte", **FAULTY).stdout
+        self.assertRegex(text, r"one small upload +FAILED: byte 4095 .*\n +It passes with VKFERRY_DISABLE=gather\n")
+        self.assertRegex(text, "two devices +ok")
+
+    def test_every_row_runs_beside_cuda_and_is_in_every_output(self):
+        variables = {"VKFERRY_DISABLE": "unified", **self.mock_cuda()}
+        report, rows, text = self.bench("--markdown", "out.md", "--svg", "out.svg", **variables)
+        self.assertEqual((report["baseline"], report["baseline_detail"]), ("CUDA", "driver API 13.0"))
+        listed = self.vkferry("bench", "--quick", "--list").stdout.splitlines()
+        self.assertEqual(list(rows), [line.split()[0] for line in listed])
+        self.assertEqual(rows.pop("unified-copy")["status"], "skipped")
+        self.assertEqual(rows["small-upload-4k"]["at_least"], 10)
+        self.assertIn("gather", rows["small-upload-4k"]["traffic"]["routes"])
+        markdown = (self.folder / "out.md").read_text("utf-8")
+        for name, row in rows.items():
+            with self.subTest(name):
+                if row["status"] == "skipped":
+                    self.assertRegex(row["note"], "shared memory, and there is room for|glibc")
+                    continue
+                self.assertEqual(row["status"], "measured")
+                self.assertGreater(row["reference"]["samples"], 0)
+                if not row["point"]:
+                    self.assertIn(f"\n{name} ", text)
+                    self.assertIn(f"| {name} |", markdown)
+        svg = ElementTree.parse(self.folder / "out.svg")
+        points = sum(1 for row in rows.values() if row["point"])
+        self.assertEqual(len(svg.findall(".//{*}circle")), 2 * points)
+
+    def test_without_cuda_for_this_card_the_baseline_is_memcpy_and_says_so(self):
+        other_card = self.mock_cuda("ff" * 16)
+        report, rows, text = self.bench("--skip", "sweep", "--skip", "bare", "--skip", "trace", **other_card)
+        self.assertIn("The baseline is memcpy (no CUDA: no CUDA device has the UUID", text)
+        self.assertEqual(report["baseline"], "memcpy")
+        self.assertEqual(rows["replay-frame"]["reference"]["label"], "memcpy")
+        self.assertIsNone(rows["replay-frame"]["at_least"])
+        self.assertFalse([name for name in rows if name.startswith("sweep")])
+        self.assert_refused(["UUID", "--baseline memcpy"], "bench", "--baseline", "cuda", **other_card)
+
+    def test_a_failing_row_gives_its_error_and_the_others_still_run(self):
+        for fault, failing, cause in [("byte", "small-upload-4k", "is 0x00"), ("lost", "small-upload-256", "was lost")]:
+            with self.subTest(fault):
+                _, rows, text = self.bench(failing, "small-upload-32k", status=1, FAULT=fault, **FAULTY)
+                self.assertEqual([row["status"] for row in rows.values()], ["failed", "measured"])
+                self.assertIn(cause, rows[failing]["note"])
+                self.assertTrue(text.endswith("1 passed, 1 failed, 0 skipped\n"), text)
+
+    def test_bad_arguments_are_refused_before_any_file_changes(self):
+        kept = self.folder / "kept.json"
+        kept.write_text("kept")
+        self.assert_refused(["typo", "--list"], "bench", "typo", "--json", kept)
+        self.assert_refused(["--svg", "sweep"], "bench", "latency", "--json", kept, "--svg", "new.svg")
+        self.assert_refused(["absent/new.svg"], "bench", "--json", kept, "--markdown", "new.md", "--svg", "absent/new.svg")
+        self.assertEqual([(path, path.read_text()) for path in self.folder.iterdir()], [(kept, "kept")])
+
+
+if __name__ == "__main__":
+    result = unittest.main(argv=sys.argv[:1] + sys.argv[4:], exit=False, verbosity=2).result
+    failed = len({getattr(test, "test_case", test).id() for test, _ in result.failures + result.errors})
+    skipped = len(result.skipped)
+    print(f"{result.testsRun - failed - skipped} passed, {failed} failed, {skipped} skipped")
+    sys.exit(not result.wasSuccessful())
