@@ -1,0 +1,44 @@
+//! What a test in the same process calls, through `dlsym`.
+
+use std::ffi::{CStr, CString, c_char};
+
+use crate::ledger::{self, Fault};
+use crate::{hooks, violation};
+
+/// Carries out one of:
+/// - `fail SITE N once` or `fail SITE N onward`, where N counts from 1 and from now;
+/// - `disarm`;
+/// - `stall` and `resume`: devices accept work but start none in between;
+/// - `lose`: every device is lost now.
+///
+/// # Safety
+/// `command` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fault_layer_command(command: *const c_char) {
+    // SAFETY: the caller's promise.
+    let command = unsafe { CStr::from_ptr(command) }.to_string_lossy();
+    let devices = hooks::devices().into_iter();
+    match command.split(' ').collect::<Vec<_>>()[..] {
+        ["fail", site, nth, duration @ ("once" | "onward")] => ledger::arm(Some(Fault {
+            site: site.into(),
+            spared: match nth.parse::<u64>() {
+                Ok(nth @ 1..) => nth - 1,
+                _ => violation(format!("calls count from 1, not from {nth:?}")),
+            },
+            lasts: duration == "onward",
+        })),
+        ["disarm"] => ledger::arm(None),
+        ["stall"] => devices.for_each(|device| device.set_stalled(true)),
+        ["resume"] => devices.for_each(|device| device.set_stalled(false)),
+        ["lose"] => devices.for_each(|device| device.lose()),
+        _ => violation(format!("{command:?} is not a command")),
+    }
+}
+
+/// The text of [`ledger::report`], which the caller gives to `free`.
+#[unsafe(no_mangle)]
+pub extern "C" fn fault_layer_report() -> *mut c_char {
+    let text = CString::new(ledger::report()).expect("no name holds a zero byte");
+    // SAFETY: `text` is a C string.
+    unsafe { libc::strdup(text.as_ptr()) }
+}

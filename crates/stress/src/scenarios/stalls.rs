@@ -1,0 +1,160 @@
+//! Work that the device has accepted but not begun. A callback can hold work only before that point.
+
+use std::sync::{Barrier, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use vkferry_client::{self as client, *};
+
+use crate::faults;
+use crate::support::*;
+
+const SIZE: usize = 4 * KIB;
+const MOMENT: Duration = Duration::from_millis(20);
+
+/// A launch that a stalled device has accepted. It mixes `source` into `result`.
+struct Stalled {
+    stream: Stream,
+    event: Event,
+    source: Ptr,
+    result: Ptr,
+    expected: Vec<u8>,
+    context: Context,
+}
+
+impl Stalled {
+    fn new() -> Result<Self> {
+        let context = Context::new()?;
+        let (stream, event, mix) = (context.stream()?, context.event()?, Mix::new(&context)?);
+        let host = || context.alloc_raw(0, VKF_MEMORY_HOST, SIZE, 0, 0);
+        let (source, result, mut expected) = (host()?, host()?, vec![1; SIZE]);
+        source.fill(2, SIZE);
+        result.fill(1, SIZE);
+        Mix::on_host(&mut expected, &[2; SIZE]);
+        faults::command("stall");
+        let submits = faults::counter("calls", "vkQueueSubmit");
+        mix.launch(&stream, result, source, SIZE)?;
+        event.record(&stream)?;
+        while faults::counter("calls", "vkQueueSubmit") == submits {
+            thread::yield_now();
+        }
+        Ok(Self {
+            stream,
+            event,
+            source,
+            result,
+            expected,
+            context,
+        })
+    }
+
+    /// Gives the library time to do something wrong, then lets the device go.
+    fn resume_and_check(&self) -> Result<()> {
+        let was_done = self.event.wait_for(MOMENT);
+        faults::command("resume");
+        ensure!(!was_done?, "the event is complete before its launch");
+        self.event.wait()?;
+        same_bytes("the launch", &self.result.read(SIZE), &self.expected)
+    }
+}
+
+pub fn a_timed_wait_can_be_retried() -> Result<()> {
+    let stalled = Stalled::new()?;
+    let early = [
+        stalled.event.wait_for(MOMENT),
+        stalled.event.query(),
+        stalled.stream.query(),
+    ];
+    stalled.resume_and_check()?;
+    ensure!(
+        early.iter().all(|done| *done == Ok(false)),
+        "the waits gave {early:?}"
+    );
+    ensure!(
+        stalled.event.wait_for(MOMENT)?,
+        "the event is no longer complete"
+    );
+    Ok(())
+}
+
+pub fn freed_memory_is_not_reused_while_the_device_still_needs_it() -> Result<()> {
+    let frees: [fn(&Stalled) -> client::Result; 2] = [
+        |stalled| stalled.context.free(stalled.source),
+        |stalled| stalled.stream.free(stalled.source),
+    ];
+    for free in frees {
+        let stalled = Stalled::new()?;
+        free(&stalled)?;
+        stalled.context.trim(0)?;
+        for _ in 0..100 {
+            stalled
+                .stream
+                .alloc(VKF_MEMORY_HOST, SIZE)?
+                .fill(0xee, SIZE);
+        }
+        stalled.resume_and_check()?;
+    }
+    Ok(())
+}
+
+pub fn a_cpu_copy_does_not_overtake_the_device() -> Result<()> {
+    let stalled = Stalled::new()?;
+    let copy = stalled.context.alloc(VKF_MEMORY_HOST, SIZE)?;
+    stalled.stream.copy(&copy, stalled.result, SIZE)?;
+    stalled.stream.set(stalled.source, 0xee, SIZE)?;
+    stalled.resume_and_check()?;
+    stalled.stream.synchronize()?;
+    same_bytes("the copy", &copy.ptr().read(SIZE), &stalled.expected)
+}
+
+pub fn every_waiter_wakes_when_the_device_is_lost() -> Result<()> {
+    let stalled = Stalled::new()?;
+    let Stalled {
+        context,
+        stream,
+        event,
+        result,
+        ..
+    } = &stalled;
+    let (follower, (report, reported)) = (context.stream()?, mpsc::channel());
+    follower.wait_event(event)?;
+    follower.callback(move |status| _ = report.send(status))?;
+    let waits: [&(dyn Fn() -> client::Result + Sync); 8] = [
+        &|| stream.synchronize(),
+        &|| follower.synchronize(),
+        &|| event.wait(),
+        &|| event.wait_for(Duration::from_secs(3600)).map(drop),
+        &|| context.synchronize(),
+        &|| context.device_synchronize(0),
+        &|| context.read(*result, SIZE).map(drop),
+        &|| stream.read(*result, SIZE).map(drop),
+    ];
+    let started = Barrier::new(waits.len() + 1);
+    thread::scope(|scope| {
+        let started = &started;
+        let waiters = waits.map(|wait| scope.spawn(move || (started.wait(), wait()).1));
+        started.wait();
+        let early = event.wait_for(MOMENT);
+        faults::command("lose");
+        ensure!(
+            early == Ok(false),
+            "before the loss, a timed wait gave {early:?}"
+        );
+        let join =
+            |waiter: thread::ScopedJoinHandle<_>| waiter.join().expect("a waiter does not panic");
+        waiters
+            .map(join)
+            .into_iter()
+            .try_for_each(|woken| fails_with(VKF_ERROR_DEVICE_LOST, woken).map(drop))
+    })?;
+    ensure!(
+        reported.recv()? == VKF_ERROR_DEVICE_LOST,
+        "the callback was not told"
+    );
+    fails_with(VKF_ERROR_DEVICE_LOST, event.query())?;
+    fails_with(VKF_ERROR_DEVICE_LOST, stream.set(*result, 0, SIZE))?;
+    stalled.context.destroy()?;
+    let context = Context::new()?;
+    upload_from(&context, context.alloc(VKF_MEMORY_HOST, SIZE)?.ptr(), SIZE)
+}
