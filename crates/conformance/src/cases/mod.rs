@@ -1,0 +1,29 @@
+//! The tests, one topic a file.
+
+mod batch;
+mod callbacks;
+mod conflicts;
+mod conventions;
+mod copies;
+mod devices;
+mod environment;
+mod events;
+mod eviction;
+mod interop;
+mod launches;
+mod library;
+mod lifetime;
+mod limits;
+mod managed;
+mod model;
+mod order;
+mod pageable;
+mod pitched;
+mod pointers;
+mod process;
+mod registration;
+mod resources;
+mod routes;
+mod sizes;
+mod threads;
+mod trace;

@@ -1,0 +1,213 @@
+//! Rule 14: memory that the library knows nothing about.
+
+use crate::support::*;
+
+#[apply(per_kind!)]
+fn a_pageable_source_is_consumed_on_return_by_a_copy_to(kind: Kind) -> Outcome {
+    let gpu = gpu()?;
+    let ([dst, src], stream) = (gpu.regions([kind, Pageable], 9 * MIB)?, gpu.mirrored()?);
+    for size in [1, 64 * KIB, 64 * KIB + 1, MIB, 9 * MIB] {
+        step!("{size} bytes");
+        let gate = Gate::hold(&stream)?;
+        let upload = || {
+            stream.copy(&dst, &src, size)?;
+            // The end is what a pipeline reads last.
+            src.scribble(size - size.min(KIB), size.min(KIB));
+            src.scribble(0, size);
+            Ok(())
+        };
+        let (result, _): (Result, _) = release_when_blocked(gate, upload);
+        result?;
+        stream.check_part(dst.at(0), size)?;
+    }
+    Ok(())
+}
+
+#[apply(per_kind!)]
+fn a_pageable_destination_is_complete_on_return_from_a_copy_of(kind: Kind) -> Outcome {
+    let gpu = gpu()?;
+    let ([dst, src], stream) = (gpu.regions([Pageable, kind], 9 * MIB)?, gpu.mirrored()?);
+    for size in [1, 64 * KIB, MIB, 9 * MIB] {
+        step!("{size} bytes");
+        waits_for(Gate::hold(&stream)?, || {
+            stream.copy(&dst, src.at(src.size - size), size)
+        })?;
+        dst.check_in_place(size - 1, 1);
+        dst.check_in_place(0, size);
+    }
+    Ok(())
+}
+
+#[apply(case!)]
+fn uploads_of_up_to_64_kib_are_captured_without_waiting() -> Outcome {
+    let gpu = gpu()?;
+    let (reused, stream) = (gpu.region(Pageable, 64 * KIB)?, gpu.mirrored()?);
+    for dst in gpu.regions([Device, Managed, Upload], 8 * MIB)? {
+        step!("to {:?}", dst.kind);
+        let gate = Gate::hold(&stream)?;
+        for (index, size) in (0..128).zip([64 * KIB, 4, 64 * KIB - 4, 1000].into_iter().cycle()) {
+            reused.scribble(0, size);
+            stream.copy(dst.at(index * 64 * KIB), &reused, size)?;
+            stream.stir(dst.at(index * 64 * KIB), 4, 1)?;
+        }
+        reused.scribble(0, 64 * KIB);
+        gate.release();
+        stream.check([&dst])?;
+    }
+    Ok(())
+}
+
+#[apply(case!)]
+fn a_copy_may_cross_registered_and_unregistered_stretches() -> Outcome {
+    let gpu = gpu()?;
+    let stream = gpu.mirrored()?;
+    for unit in [10, 3001, 400_001] {
+        step!("stretches of {unit} bytes");
+        let [a, b, device] = gpu.regions([Pageable, Pageable, Device], 9 * unit)?;
+        let stretches = [(&a, 1, 2), (&a, 3, 1), (&a, 6, 1), (&b, 0, 2), (&b, 5, 3)];
+        let register = |(region, start, length): (&Region, _, _)| {
+            gpu.register(region.at(start * unit), length * unit, 0)
+        };
+        let _registrations: Vec<_> = stretches.into_iter().map(register).collect::<Result<_>>()?;
+        // It starts in a registration and runs past it, which for an allocation would be an error.
+        stream.copy(&device, a.at(unit + 1), 7 * unit)?;
+        stream.copy(b.at(1), device.at(unit), 8 * unit)?;
+        b.check_in_place(0, b.size);
+        stream.set_pattern(a.at(2), &[1, 2, 3], 6 * unit)?;
+        a.check_in_place(0, a.size);
+        stream.copy(a.at(unit), b.at(3), 8 * unit - 3)?;
+        stream.check([&a, &b, &device])?;
+    }
+    Ok(())
+}
+
+#[apply(slow!)]
+fn a_download_into_untouched_pages_is_exact_and_leaves_its_neighbours() -> Outcome {
+    const PIECE: usize = 8 * MIB;
+    let gpu = gpu()?;
+    let size = (256 * MIB).min(gpu.device.max_allocation_size as usize / 2 / PIECE * PIECE);
+    os::need_host_memory(2 * size)?;
+    let (device, stream) = (gpu.alloc(VKF_MEMORY_DEVICE, size)?, gpu.stream()?);
+    let bytes = seeded_bytes(1, PIECE + size / PIECE);
+    let piece = |index: usize| &bytes[index..][..PIECE];
+    (0..size / PIECE).try_for_each(|index| stream.write(device.at(index * PIECE), piece(index)))?;
+    let fresh = Mapping::anonymous(size + 200)?;
+    fresh.ptr().fill(7, 100);
+    fresh.at(100 + size).fill(7, 100);
+    stream.copy(fresh.at(100), &device, size)?;
+    for (index, got) in fresh.bytes()[100..].chunks_exact(PIECE).enumerate() {
+        assert_same(format_args!("piece {index}"), got, piece(index));
+    }
+    assert_filled(
+        &[&fresh.bytes()[..100], &fresh.bytes()[100 + size..]].concat(),
+        7,
+    );
+    Ok(())
+}
+
+#[apply(case!)]
+fn a_read_only_file_mapping_can_be_uploaded_but_not_written() -> Outcome {
+    let gpu = gpu()?;
+    let (device, stream) = (gpu.region(Device, 3 * MIB)?, gpu.mirrored()?);
+    let bytes = seeded_bytes(1, 3 * MIB);
+    for (sharing, registered) in [libc::MAP_SHARED, libc::MAP_PRIVATE]
+        .into_iter()
+        .flat_map(|s| [(s, false), (s, true)])
+    {
+        let file = Mapping::of_file(os::file_holding(&bytes)?, 3 * MIB, libc::PROT_READ, sharing)?;
+        let _registration = registered
+            .then(|| gpu.register(&file, 3 * MIB, 0))
+            .transpose()?;
+        for size in ROUTE_SIZES {
+            step!("{size} bytes, mapped with {sharing}, registered: {registered}");
+            stream.set(&device, 0, size)?;
+            stream.plain.copy(&device, file.at(5), size)?;
+            device.at(0).expect(&bytes[5..][..size]);
+            invalid!(stream.plain.copy(&file, &device, size), "read-only");
+            invalid!(stream.plain.set(&file, 0, size), "read-only");
+            stream.check_part(device.at(0), size)?;
+        }
+    }
+    Ok(())
+}
+
+#[apply(case!)]
+fn an_upload_from_a_private_file_mapping_forces_no_copy_on_write() -> Outcome {
+    use std::os::unix::fs::FileExt;
+    let gpu = gpu()?;
+    let (size, stream) = (4 * MIB, gpu.stream()?);
+    let device = gpu.alloc(VKF_MEMORY_DEVICE, size)?;
+    let private = Mapping::of_file(
+        os::file_holding(&vec![1; size])?,
+        size,
+        os::READ_WRITE,
+        libc::MAP_PRIVATE,
+    )?;
+    let file = private.file().expect("it maps a file");
+    // A page that was not copied still shows what is written to the file.
+    assert_filled(private.bytes(), 1);
+    file.write_all_at(&vec![2; size], 0)?;
+    need!(
+        private.bytes()[0] == 2,
+        "this system's private mappings do not follow their file"
+    );
+    stream.copy(&device, &private, 100)?;
+    stream.copy(&device, &private, size)?;
+    assert_filled(&stream.read(&device, size)?, 2);
+    file.write_all_at(&vec![3; size], 0)?;
+    assert_filled(private.bytes(), 3);
+    Ok(())
+}
+
+#[apply(isolated!)]
+fn unmapped_and_unreadable_memory_is_an_error_and_not_a_crash() -> Outcome {
+    let (gpu, page) = (Gpu::fresh()?, os::page_size());
+    let ([device, host], stream) = (gpu.regions([Device, Host], MIB)?, gpu.mirrored()?);
+    let (holed, guarded) = (Mapping::anonymous(MIB)?, Mapping::anonymous(MIB)?);
+    os::protect(&guarded, MIB - page, page, libc::PROT_NONE)?;
+    let hole = os::punch_hole(&holed)?;
+    for (ptr, size) in [
+        (Ptr::NULL, 16),
+        (Ptr(16), 16),
+        (hole, 1),
+        (holed.at(page - 1), 2),
+        (holed.ptr(), MIB),
+        (guarded.ptr(), MIB),
+        (Ptr(usize::MAX - 7), 16),
+    ] {
+        step!("{size} bytes at {ptr:?}");
+        for known in [&device, &host] {
+            invalid!(stream.plain.copy(known, ptr, size));
+            invalid!(stream.plain.copy(ptr, known, size));
+        }
+        invalid!(stream.plain.set(ptr, 1, size));
+        invalid!(gpu.register(ptr, size, 0));
+    }
+    assert_filled(&guarded.ptr().read(MIB - page), 0);
+    Ok(stream.check([&device, &host])?)
+}
+
+#[apply(case!)]
+fn direct_io_reads_into_host_memory() -> Outcome {
+    use std::io::{Read, Write};
+    use std::os::unix::fs::OpenOptionsExt;
+    let gpu = gpu()?;
+    let (bytes, mut file) = (seeded_bytes(1, MIB), tempfile::NamedTempFile::new()?);
+    file.write_all(&bytes)?;
+    let direct = std::fs::File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(file.path());
+    need!(direct.is_ok(), "the temporary folder has no O_DIRECT");
+    need!(
+        gpu.has(VKF_DEVICE_HOST_IMPORT),
+        "host memory is the driver's own without import"
+    );
+    let host = gpu.alloc_with(0, VKF_MEMORY_HOST, MIB, 4096, 0)?;
+    // SAFETY: this is the allocation, which the host may write.
+    direct?.read_exact(unsafe { std::slice::from_raw_parts_mut(host.ptr().raw().cast(), MIB) })?;
+    let (device, stream) = (gpu.alloc(VKF_MEMORY_DEVICE, MIB)?, gpu.stream()?);
+    stream.copy(&device, &host, MIB)?;
+    assert_same("the file", &stream.read(&device, MIB)?, &bytes);
+    Ok(())
+}

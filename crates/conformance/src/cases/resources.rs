@@ -1,0 +1,145 @@
+//! What the library takes from its process: CPU, staging memory, threads and descriptors.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+#[apply(isolated!)]
+fn an_idle_or_waiting_context_uses_no_cpu() -> Outcome {
+    const WINDOW: Duration = Duration::from_millis(300);
+    let gpu = gpus(2)?;
+    let regions = gpu.regions(Kind::ALL, 3 * MIB)?;
+    let ([first, second], _idle) = (gpu.mirrored_on_each()?, gpu.stream()?);
+    first.random_work(&regions.each_ref(), &mut Rng::new(1), 200)?;
+    first.synchronize()?;
+    let _gate = Gate::hold(&first)?;
+    let held = mark(&gpu, &first)?;
+    second.wait_event(&held)?;
+    second.set(&regions[Device as usize], 1, 100)?;
+    let mut used = Vec::new();
+    // The first window may see threads that are still on their way to sleep.
+    for _ in 0..4 {
+        let before = os::cpu_time();
+        assert!(!held.wait_for(WINDOW)?);
+        used.push(os::cpu_time() - before);
+        if used.last() < Some(&(WINDOW / 100)) {
+            return Ok(());
+        }
+    }
+    panic!("in windows of {WINDOW:?}, the process used {used:?}");
+}
+
+#[apply(slow!)]
+fn staging_memory_is_taken_when_needed_and_stays_under_256_mib() -> Outcome {
+    const STREAMS: usize = 12;
+    let gpu = Gpu::fresh()?;
+    assert_eq!(gpu.stats()?.staging_reserved, 0);
+    let size = (320 * MIB).min(gpu.device.max_allocation_size as usize / 2);
+    os::need_host_memory(2 * size)?;
+    // Zero pages, so that only the device's side takes memory.
+    let (device, pageable) = (
+        gpu.alloc(VKF_MEMORY_DEVICE, size)?,
+        Mapping::anonymous(size)?,
+    );
+    let check = || {
+        Outcome::Ok(gpu.stats()?.staging_reserved)
+            .map(|held| assert_at_most("staging memory", held, 256 * MIB))
+    };
+    gpu.copy(&device, &pageable, size)?;
+    check()?;
+    assert_eq!(
+        gpu.stats()?.staging_reserved > 0,
+        !gpu.has(VKF_DEVICE_UNIFIED)
+    );
+    let share = size / STREAMS;
+    in_parallel(STREAMS, |index| {
+        gpu.stream()?
+            .copy(device.at(index * share), pageable.at(index * share), share)?;
+        check()
+    })?;
+    gpu.synchronize()?;
+    let held = gpu.stats()?.staging_reserved;
+    gpu.trim(0)?;
+    assert!(
+        gpu.stats()?.staging_reserved <= held / 2,
+        "trimming kept the bounce buffers"
+    );
+    Ok(())
+}
+
+/// Captured uploads cannot wait for room, so they must not be held in staging memory.
+#[apply(slow!)]
+fn captured_uploads_behind_a_gate_stay_within_the_staging_bound() -> Outcome {
+    let gpu = gpu()?;
+    os::need_host_memory(300 * MIB)?;
+    let ([device, pageable], stream) = (gpu.regions([Device, Pageable], 4 * MIB)?, gpu.mirrored()?);
+    let gate = Gate::hold(&stream)?;
+    for index in 0..300 * 16 {
+        stream.copy(
+            device.at(index % 64 * 64 * KIB),
+            pageable.at(index),
+            64 * KIB,
+        )?;
+    }
+    assert_at_most("staging memory", gpu.stats()?.staging_reserved, 256 * MIB);
+    gate.release();
+    Ok(stream.check([&device])?)
+}
+
+/// A context that uses a little of everything, and frees nothing itself.
+fn use_a_context(memory: &Mapping) -> Outcome {
+    let gpu = Gpu::fresh()?;
+    let stream = gpu.stream()?;
+    for kind in Kind::ALLOCATED {
+        stream.copy(gpu.alloc_raw(0, kind.code(), MIB, 0, 0)?, memory, MIB)?;
+    }
+    gpu.register_raw(memory, MIB, 0)?;
+    let _event = mark(&gpu, &stream)?;
+    Ok(gpu.destroy()?)
+}
+
+#[apply(isolated!)]
+fn contexts_one_after_another_leave_threads_descriptors_and_memory_flat() -> Outcome {
+    let memory = Mapping::anonymous(MIB)?;
+    // A real driver takes a tenth of a second or more for each.
+    let software = Gpu::fresh()?.has(VKF_DEVICE_SOFTWARE);
+    let count = if software {
+        200
+    } else {
+        by_effort(20, 20, 200)
+    };
+    let after = |contexts: usize| {
+        (0..contexts).try_for_each(|_| use_a_context(&memory))?;
+        Outcome::Ok([os::threads()?, os::descriptors()?, os::resident_bytes()?])
+    };
+    let [threads, descriptors, resident] = after(count / 5)?;
+    let [threads_now, descriptors_now, resident_now] = after(count * 4 / 5)?;
+    // A thread that was joined can still be listed for a moment.
+    assert_at_most("threads", threads_now as u64, threads + 2);
+    assert_at_most("descriptors", descriptors_now as u64, descriptors);
+    assert_at_most(
+        "resident memory",
+        resident_now as u64,
+        resident + 8 * MIB + count * 128 * KIB,
+    );
+    Ok(())
+}
+
+#[apply(isolated!)]
+fn destroyed_streams_leave_no_threads() -> Outcome {
+    let gpu = Gpu::fresh()?;
+    let device = gpu.region(Device, 100)?;
+    let cycle = || {
+        gpu.mirrored()?
+            .stir(&device, 100, 1)
+            .and_then(|()| gpu.synchronize())
+    };
+    cycle()?;
+    let before = os::threads()?;
+    (0..200).try_for_each(|_| cycle())?;
+    // Destroying does not wait, so the threads end by themselves. The watchdog bounds this.
+    while os::threads()? > before {
+        std::thread::yield_now();
+    }
+    Ok(gpu.mirrored()?.check([&device])?)
+}

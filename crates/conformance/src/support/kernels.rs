@@ -1,0 +1,116 @@
+//! The kernels of `kernels/`, built into the program.
+
+use super::*;
+
+pub const AFFINE: &[u8] = include_bytes!("../../kernels/affine.spv");
+pub const CHASE: &[u8] = include_bytes!("../../kernels/chase.spv");
+pub const CONSTANTS: &[u8] = include_bytes!("../../kernels/constants.spv");
+pub const DESCRIPTOR: &[u8] = include_bytes!("../../kernels/descriptor.spv");
+pub const ECHO: &[u8] = include_bytes!("../../kernels/echo.spv");
+pub const STENCIL: &[u8] = include_bytes!("../../kernels/stencil.spv");
+
+/// `word * factor + addend | bits`, as affine.comp computes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Affine {
+    factor: u32,
+    addend: u32,
+    bits: u32,
+}
+
+impl Affine {
+    pub const COPY: Self = Self::or(0);
+
+    pub const fn or(bits: u32) -> Self {
+        let (factor, addend) = (1, 0);
+        Self {
+            factor,
+            addend,
+            bits,
+        }
+    }
+
+    /// Loses nothing, and does not commute with another salt.
+    pub fn stir(addend: u32) -> Self {
+        Self {
+            factor: 5,
+            addend,
+            ..Self::COPY
+        }
+    }
+
+    pub fn constant(addend: u32) -> Self {
+        Self {
+            factor: 0,
+            addend,
+            ..Self::COPY
+        }
+    }
+
+    pub fn of_bytes(self, bytes: &[u8]) -> Vec<u8> {
+        let mut result = bytes.to_vec();
+        for word in result.as_chunks_mut::<4>().0 {
+            let scaled = u32::from_ne_bytes(*word).wrapping_mul(self.factor);
+            *word = (scaled.wrapping_add(self.addend) | self.bits).to_ne_bytes();
+        }
+        result
+    }
+
+    /// The arguments for `size` bytes. The two addresses, at offsets 0 and 8, are left 0.
+    pub fn args(self, size: usize) -> [u32; 8] {
+        let words = (size / 4) as u32;
+        [0, 0, 0, 0, words, self.factor, self.addend, self.bits]
+    }
+
+    pub fn groups(size: usize) -> [u32; 3] {
+        [size.div_ceil(4 * KIB).clamp(1, 1024) as u32, 1, 1]
+    }
+
+    /// Lists just what the kernel does to its memory.
+    pub fn launch(self, gpu: &Gpu, stream: &Stream, dst: Ptr, src: Ptr, size: usize) -> Result {
+        let overwritten = range(dst, size, VKF_ACCESS_OVERWRITE, 0);
+        let ranges: &[VkfRange] = if self.factor == 0 {
+            &[overwritten]
+        } else if dst == src {
+            &[
+                range(dst, size, VKF_ACCESS_READ_WRITE, 0),
+                range(src, size, VKF_ACCESS_READ, 8),
+            ]
+        } else {
+            &[overwritten, range(src, size, VKF_ACCESS_READ, 8)]
+        };
+        stream.launch(
+            gpu.affine()?,
+            Self::groups(size),
+            bytes_of(&self.args(size)),
+            ranges,
+        )
+    }
+}
+
+impl Gpu {
+    pub fn affine(&self) -> Result<&Kernel> {
+        if let Some(kernel) = self.affine.get() {
+            return Ok(kernel);
+        }
+        let kernel = self.kernel(AFFINE)?;
+        Ok(self.affine.get_or_init(|| kernel))
+    }
+}
+
+/// Puts an address into arguments, at this word.
+pub fn put_address(args: &mut [u32], word: usize, address: u64) {
+    args[word..word + 2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
+}
+
+/// A module with `instructions` put before its first one that has this opcode.
+pub fn with_inserted(module: &[u8], before_opcode: u16, instructions: &[u32]) -> Vec<u8> {
+    const HEADER_WORDS: usize = 5;
+    let words = spirv_words(module);
+    let mut at = HEADER_WORDS;
+    while words[at] as u16 != before_opcode {
+        at += words[at] as usize >> 16;
+    }
+    [&words[..at], instructions, &words[at..]]
+        .map(bytes_of)
+        .concat()
+}

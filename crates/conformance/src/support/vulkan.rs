@@ -1,0 +1,83 @@
+//! The caller's own Vulkan, on a context's device.
+
+use std::ffi::c_void;
+
+use ash::vk::{self, Handle};
+
+use super::*;
+
+/// Vulkan's functions for a device that the context owns.
+pub struct Native {
+    pub instance: ash::Instance,
+    pub physical_device: vk::PhysicalDevice,
+    pub device: ash::Device,
+    pub queue_family: u32,
+}
+
+impl Native {
+    pub fn of(context: &Context, device: i32) -> Result<Self> {
+        let native = context.native_device(device)?;
+        let loader = native.get_instance_proc_addr.expect("a loader function");
+        // SAFETY: the header gives the function's type, and the handles are live.
+        unsafe {
+            let get_instance_proc_addr = std::mem::transmute::<
+                unsafe extern "C" fn(),
+                vk::PFN_vkGetInstanceProcAddr,
+            >(loader);
+            let functions = ash::StaticFn {
+                get_instance_proc_addr,
+            };
+            let instance = ash::Instance::load(&functions, handle(native.instance));
+            Ok(Self {
+                device: ash::Device::load(instance.fp_v1_0(), handle(native.device)),
+                physical_device: handle(native.physical_device),
+                queue_family: native.queue_family,
+                instance,
+            })
+        }
+    }
+
+    pub fn fill(&self, commands: vk::CommandBuffer, dst: VkfNativeBuffer, size: usize, word: u32) {
+        let buffer = vk::Buffer::from_raw(dst.buffer);
+        // SAFETY: the command buffer is open, and the library gave the buffer for this range.
+        unsafe {
+            self.device
+                .cmd_fill_buffer(commands, buffer, dst.offset, size as u64, word)
+        }
+    }
+
+    pub fn copy(&self, commands: vk::CommandBuffer, [dst, src]: [VkfNativeBuffer; 2], size: usize) {
+        let region = vk::BufferCopy {
+            src_offset: src.offset,
+            dst_offset: dst.offset,
+            size: size as u64,
+        };
+        let [dst, src] = [dst, src].map(|side| vk::Buffer::from_raw(side.buffer));
+        // SAFETY: the command buffer is open, and the library gave the buffers for these ranges.
+        unsafe { self.device.cmd_copy_buffer(commands, src, dst, &[region]) }
+    }
+}
+
+fn handle<H: Handle>(raw: *mut c_void) -> H {
+    H::from_raw(raw as u64)
+}
+
+/// `vkf_native_record` with a closure.
+pub fn record<F: FnMut(vk::CommandBuffer)>(
+    stream: &Stream,
+    ranges: &[VkfRange],
+    mut commands: F,
+) -> Result {
+    unsafe extern "C" fn run<F: FnMut(vk::CommandBuffer)>(user: *mut c_void, buffer: *mut c_void) {
+        // SAFETY: `user` is the closure below, and the call that got it has not returned.
+        unsafe { (*user.cast::<F>())(handle(buffer)) }
+    }
+    let (user, count) = ((&raw mut commands).cast(), ranges.len() as u32);
+    check(slot!(native_record(
+        stream.raw(),
+        Some(run::<F>),
+        user,
+        ranges.as_ptr(),
+        count
+    )))
+}
