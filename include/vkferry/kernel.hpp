@@ -1,0 +1,141 @@
+// Kernels, and the memory that a launch uses.
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+#ifndef VKFERRY_KERNEL_HPP
+#define VKFERRY_KERNEL_HPP
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <vector>
+
+#include "context.hpp"
+
+namespace vkferry {
+
+/// A specialisation constant, sized by its C++ type, which must match the shader's.
+template <class T>
+VkfConstant constant(std::uint32_t id, T value) noexcept {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "a constant is a bool or a number");
+  if constexpr (std::is_same_v<T, bool>) {
+    return {id, 4, value};
+  } else if constexpr (std::is_integral_v<T>) {
+    return {id, sizeof(T), static_cast<std::make_unsigned_t<T>>(value)};
+  } else {
+    std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t> bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    return {id, sizeof(T), bits};
+  }
+}
+
+/// The optional fields of VkfKernelDesc.
+struct KernelOptions {
+  const char* entry_point = nullptr;
+  const char* name = nullptr;
+  std::vector<VkfConstant> constants;
+};
+
+/// Owns a VkfKernel.
+class Kernel : public detail::Owner<VkfKernel, detail::Destroy<&VkfApi::kernel_destroy>> {
+ public:
+  Kernel() = default;
+
+  Kernel(const Context& context, Span<const std::uint32_t> spirv, const KernelOptions& options = {})
+      : Owner(context.library()) {
+    VkfKernelDesc desc{};
+    desc.struct_size = sizeof desc;
+    desc.spirv = spirv.data();
+    desc.spirv_size = spirv.size_bytes();
+    desc.entry_point = options.entry_point;
+    desc.constants = options.constants.data();
+    desc.constant_count = options.constants.size();
+    desc.name = options.name;
+    library().call(&VkfApi::kernel_create, context.get(), &desc, out());
+  }
+};
+
+/// A launch's counts of workgroups.
+struct Groups {
+  constexpr Groups(std::uint32_t count_x, std::uint32_t count_y = 1,
+                   std::uint32_t count_z = 1) noexcept
+      : x(count_x), y(count_y), z(count_z) {}
+
+  std::uint32_t x, y, z;
+};
+
+enum class Access : std::uint32_t {
+  read = VKF_ACCESS_READ,
+  read_write = VKF_ACCESS_READ_WRITE,
+  overwrite = VKF_ACCESS_OVERWRITE,
+};
+
+/// A Use whose device address goes into a pointer member of the launch's arguments.
+template <class Args, class Pointee>
+struct BoundUse {
+  VkfRange range;
+  Pointee* Args::*member;
+};
+
+/// Memory that a launch uses, from reads, updates or overwrites.
+template <class T>
+struct Use {
+  /// Has the launch put the device address of this memory into `member`.
+  template <class Args, class Pointee>
+  BoundUse<Args, Pointee> as(Pointee* Args::*member) const noexcept {
+    static_assert(std::is_void_v<Pointee> || std::is_same_v<const Pointee, const T>,
+                  "the argument must point to the range's element type");
+    static_assert(std::is_const_v<Pointee> || !std::is_const_v<T>,
+                  "memory that is only read needs an argument that points to const");
+    return {range, member};
+  }
+
+  VkfRange range;
+};
+
+namespace detail {
+
+template <class T>
+Use<T> use(Span<T> span, Access access) noexcept {
+  return {{span.data(), span.size_bytes(), static_cast<std::uint32_t>(access), VKF_NO_ARG}};
+}
+
+template <class Args, class T>
+VkfRange bind(Args&, const Use<T>& use) noexcept {
+  return use.range;
+}
+
+template <class Args, class Owner, class Pointee>
+VkfRange bind(Args& args, const BoundUse<Owner, Pointee>& use) noexcept {
+  static_assert(sizeof(Pointee*) == 8, "a device address has 64 bits");
+  Pointee*& slot = args.*use.member;
+  slot = nullptr;
+  VkfRange range = use.range;
+  range.arg_offset = static_cast<std::uint32_t>(reinterpret_cast<const char*>(&slot) -
+                                                reinterpret_cast<const char*>(&args));
+  return range;
+}
+
+}  // namespace detail
+
+/// The elements are only read.
+template <class Elements>
+auto reads(const Elements& elements) noexcept {
+  return detail::use(Span<const detail::ElementOf<const Elements>>(elements), Access::read);
+}
+
+/// The elements are read and written.
+template <class Elements>
+auto updates(Elements&& elements) noexcept {
+  return detail::use(detail::writable(elements), Access::read_write);
+}
+
+/// Every element is written, and none is read first.
+template <class Elements>
+auto overwrites(Elements&& elements) noexcept {
+  return detail::use(detail::writable(elements), Access::overwrite);
+}
+
+}  // namespace vkferry
+
+#endif
