@@ -1,1 +1,127 @@
+//! What surrounds every call: the fork and exit checks, the panic guard, and the last error.
 
+use std::cell::UnsafeCell;
+use std::ffi::c_char;
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use vkferry_abi::*;
+
+use super::handles::CONTEXTS;
+use crate::error::{Error, Result, contain, failure};
+use crate::log::log;
+use crate::os::process;
+
+const MAX_MESSAGE: usize = 1024;
+/// How long the process's exit waits for pending work.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// It has no destructor, so it works in a thread's last moments and in static destructors.
+    static LAST_ERROR: UnsafeCell<[u8; MAX_MESSAGE]> = const { UnsafeCell::new([0; MAX_MESSAGE]) };
+}
+
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.with(|buffer| buffer.get().cast_const().cast())
+}
+
+fn remember(message: &str) {
+    let length = (0..MAX_MESSAGE.min(message.len() + 1))
+        .rfind(|&end| message.is_char_boundary(end))
+        .unwrap_or(0);
+    LAST_ERROR.with(|buffer| {
+        // SAFETY: the buffer is this thread's, and no other reference to it exists.
+        let buffer = unsafe { &mut *buffer.get() };
+        buffer[..length].copy_from_slice(&message.as_bytes()[..length]);
+        buffer[length] = 0;
+    });
+}
+
+#[cold]
+fn report(error: &Error) -> VkfStatus {
+    remember(error.message());
+    log!(Debug, "a call failed: {error}");
+    error.status()
+}
+
+/// It neither allocates nor locks, since a thread that the child lacks may have been doing so.
+#[cold]
+fn report_fork() -> VkfStatus {
+    remember(
+        "this process was forked from one that had used Vulkan; use vkferry only after exec, or fork before the first call",
+    );
+    VKF_ERROR_FORKED
+}
+
+#[inline]
+fn run(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
+    static SILENCED: Once = Once::new();
+    // The library has a copy of the Rust runtime of its own, so this is not the host's hook.
+    SILENCED.call_once(|| std::panic::set_hook(Box::new(|panic| log!(Error, "{panic}"))));
+    match contain(body) {
+        Ok(true) => VKF_OK,
+        Ok(false) => VKF_NOT_READY,
+        Err(error) => report(&error),
+    }
+}
+
+/// For a call that gives VKF_NOT_READY if `body` gives false.
+#[inline]
+pub fn call_query(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
+    if process::is_forked() {
+        report_fork()
+    } else if EXITING.load(Relaxed) {
+        report(&failure!(
+            VKF_ERROR_DEVICE_LOST,
+            "the process is exiting, and the driver may be gone"
+        ))
+    } else {
+        run(body)
+    }
+}
+
+#[inline]
+pub fn call(body: impl FnOnce() -> Result<()>) -> VkfStatus {
+    call_query(|| body().map(|()| true))
+}
+
+/// For a call that only releases something, which the exit of the process does as well.
+#[inline]
+pub fn call_release(body: impl FnOnce() -> Result<()>) -> VkfStatus {
+    if EXITING.load(Relaxed) && !process::is_forked() {
+        VKF_OK
+    } else {
+        call(body)
+    }
+}
+
+/// For a call that needs no driver, and so works during exit.
+pub fn call_any_time(body: impl FnOnce() -> Result<()>) -> VkfStatus {
+    if process::is_forked() {
+        report_fork()
+    } else {
+        run(|| body().map(|()| true))
+    }
+}
+
+/// Called once a device exists, so that the handler runs before those of its driver.
+pub fn watch_exit() {
+    extern "C" fn at_exit() {
+        if !process::is_forked() {
+            let deadline = Instant::now() + EXIT_GRACE;
+            let _ = contain(|| {
+                CONTEXTS
+                    .all()
+                    .iter()
+                    .for_each(|context| context.halt(deadline));
+                Ok(())
+            });
+            EXITING.store(true, Relaxed);
+        }
+    }
+    static WATCHING: Once = Once::new();
+    WATCHING.call_once(|| process::at_exit(at_exit));
+}

@@ -1,1 +1,210 @@
+//! Handles: a type's tag, a generation and a slot's index, in the bits of a pointer that is never
+//! followed. Each slot has a lock of its own, so threads with different handles do not contend.
 
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+
+use vkferry_abi::*;
+
+use crate::context::{Context, Event, Kernel, Queue};
+use crate::error::{Error, Result, failure, out_of_memory};
+
+const INDEX_BITS: u32 = VKF_MAX_EVENTS.ilog2();
+const TAG_SHIFT: u32 = 56;
+const PAGE: usize = 256;
+const PAGES: usize = VKF_MAX_EVENTS as usize / PAGE;
+const NAMES: [&str; 4] = ["context", "stream", "event", "kernel"];
+/// Added to the index of a name. No address has such a top byte.
+const FIRST_TAG: u64 = 0xc4;
+
+pub static CONTEXTS: Table<VkfContext, Context, 0> = Table::new();
+pub static STREAMS: Table<VkfStream, Queue, 1> = Table::new();
+pub static EVENTS: Table<VkfEvent, Event, 2> = Table::new();
+pub static KERNELS: Table<VkfKernel, Kernel, 3> = Table::new();
+
+pub struct Table<H, T, const KIND: usize> {
+    pages: [OnceLock<Box<[Slot<T>]>>; PAGES],
+    /// The free slots, oldest first, and how many slots there are.
+    free: Mutex<(VecDeque<usize>, usize)>,
+    handle_type: PhantomData<fn(H)>,
+}
+
+#[repr(align(128))]
+struct Slot<T>(RwLock<Tenancy<T>>);
+
+struct Tenancy<T> {
+    generation: u32,
+    /// The id of the object's context, or 0.
+    parent: u64,
+    object: Option<Arc<T>>,
+}
+
+impl<H, T, const KIND: usize> Table<H, T, KIND> {
+    const fn new() -> Self {
+        Self {
+            pages: [const { OnceLock::new() }; PAGES],
+            free: Mutex::new((VecDeque::new(), 0)),
+            handle_type: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn handle(index: usize, generation: u32) -> *mut H {
+        ((FIRST_TAG + KIND as u64) << TAG_SHIFT
+            | u64::from(generation) << INDEX_BITS
+            | index as u64) as *mut H
+    }
+
+    #[inline]
+    fn slot_of(&self, handle: *mut H) -> Option<(usize, &RwLock<Tenancy<T>>)> {
+        let index = handle as usize % VKF_MAX_EVENTS as usize;
+        Some((index, &self.pages[index / PAGE].get()?[index % PAGE].0))
+    }
+
+    #[cold]
+    fn refuse(handle: *mut H) -> Error {
+        let name = NAMES[KIND];
+        match NAMES.get((handle as u64 >> TAG_SHIFT).wrapping_sub(FIRST_TAG) as usize) {
+            _ if handle.is_null() => {
+                failure!(VKF_ERROR_INVALID_HANDLE, "the {name} handle is NULL")
+            }
+            Some(&other) if other != name => {
+                failure!(
+                    VKF_ERROR_INVALID_HANDLE,
+                    "the {name} handle {handle:p} is that of another type: {other}"
+                )
+            }
+            Some(_) => failure!(
+                VKF_ERROR_INVALID_HANDLE,
+                "the {name} {handle:p} has been destroyed"
+            ),
+            None => failure!(
+                VKF_ERROR_INVALID_HANDLE,
+                "{handle:p} is not a {name} handle"
+            ),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, handle: *mut H) -> Result<Arc<T>> {
+        let object = self.slot_of(handle).and_then(|(index, slot)| {
+            let tenancy = slot.read().unwrap_or_else(PoisonError::into_inner);
+            tenancy
+                .object
+                .as_ref()
+                .filter(|_| Self::handle(index, tenancy.generation) == handle)
+                .cloned()
+        });
+        object.ok_or_else(|| Self::refuse(handle))
+    }
+
+    pub fn insert(&self, object: Arc<T>) -> Result<*mut H> {
+        self.occupy(object, 0)
+    }
+
+    /// For an object that goes with its context.
+    pub fn insert_child(&self, context: &Context, object: T) -> Result<*mut H> {
+        let handle = self.occupy(Arc::new(object), context.id)?;
+        if context.is_closed() {
+            drop(self.remove(handle));
+            return Err(failure!(
+                VKF_ERROR_INVALID_HANDLE,
+                "the context was destroyed during the call"
+            ));
+        }
+        Ok(handle)
+    }
+
+    fn occupy(&self, object: Arc<T>, parent: u64) -> Result<*mut H> {
+        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = match free.0.pop_front() {
+            Some(index) => index,
+            None if free.1 == VKF_MAX_EVENTS as usize => {
+                let name = NAMES[KIND];
+                return Err(out_of_memory!(
+                    "the process has {VKF_MAX_EVENTS} {name}s, which is the most (VKF_MAX_EVENTS)"
+                ));
+            }
+            None => {
+                free.1 += 1;
+                free.1 - 1
+            }
+        };
+        drop(free);
+        let vacant = || {
+            Slot(RwLock::new(Tenancy {
+                generation: 0,
+                parent: 0,
+                object: None,
+            }))
+        };
+        let page = self.pages[index / PAGE]
+            .get_or_init(|| std::iter::repeat_with(vacant).take(PAGE).collect());
+        let mut tenancy = page[index % PAGE]
+            .0
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        (tenancy.parent, tenancy.object) = (parent, Some(object));
+        Ok(Self::handle(index, tenancy.generation))
+    }
+
+    pub fn remove(&self, handle: *mut H) -> Result<Arc<T>> {
+        let removed = self.slot_of(handle).and_then(|(index, slot)| {
+            self.vacate(index, slot, |tenancy| {
+                Self::handle(index, tenancy.generation) == handle
+            })
+        });
+        removed.ok_or_else(|| Self::refuse(handle))
+    }
+
+    fn vacate(
+        &self,
+        index: usize,
+        slot: &RwLock<Tenancy<T>>,
+        is_meant: impl Fn(&Tenancy<T>) -> bool,
+    ) -> Option<Arc<T>> {
+        let mut tenancy = slot.write().unwrap_or_else(PoisonError::into_inner);
+        let object = if is_meant(&tenancy) {
+            tenancy.object.take()?
+        } else {
+            return None;
+        };
+        tenancy.generation = tenancy.generation.wrapping_add(1);
+        drop(tenancy);
+        self.free
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .push_back(index);
+        Some(object)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = (usize, &RwLock<Tenancy<T>>)> {
+        let count = self.free.lock().unwrap_or_else(PoisonError::into_inner).1;
+        (0..count).filter_map(|index| self.slot_of(index as *mut H))
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.slots()
+            .filter_map(|(_, slot)| {
+                slot.read()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .object
+                    .clone()
+            })
+            .collect()
+    }
+
+    fn remove_children_of(&self, context: &Context) {
+        for (index, slot) in self.slots() {
+            self.vacate(index, slot, |tenancy| tenancy.parent == context.id);
+        }
+    }
+}
+
+pub fn remove_children(context: &Context) {
+    STREAMS.remove_children_of(context);
+    EVENTS.remove_children_of(context);
+    KERNELS.remove_children_of(context);
+}

@@ -1,1 +1,46 @@
+//! `VkfDeviceProperties`.
 
+use std::ffi::c_char;
+
+use vkferry_abi::*;
+
+use crate::vulkan::Adapter;
+
+pub fn to_abi(adapter: &Adapter, disabled: u32) -> VkfDeviceProperties {
+    let mut heaps = [VkfHeap::default(); 16];
+    let heap_count = heaps
+        .iter_mut()
+        .zip(adapter.memory.heaps())
+        .map(|(place, heap)| *place = heap)
+        .count();
+    VkfDeviceProperties {
+        struct_size: 0,
+        index: adapter.index,
+        flags: adapter.flags() & !disabled,
+        disabled_flags: adapter.flags() & disabled,
+        vendor_id: adapter.vendor_id,
+        device_id: adapter.device_id,
+        vulkan_version: adapter.vulkan_version,
+        subgroup_size: adapter.subgroup_size,
+        memory_size: adapter.memory.device_size(),
+        max_allocation_size: adapter.max_allocation_size,
+        max_group_count: adapter.max_group_count,
+        max_group_size: adapter.max_group_size,
+        max_group_invocations: adapter.max_group_invocations,
+        max_shared_memory: adapter.max_shared_memory,
+        max_args_size: adapter.max_args_size,
+        heap_count: heap_count as u32,
+        heaps,
+        uuid: adapter.uuid,
+        name: c_string(&adapter.name),
+        driver: c_string(&adapter.driver),
+    }
+}
+
+fn c_string(text: &str) -> [c_char; 256] {
+    let mut string = [0; 256];
+    for (place, byte) in string[..255].iter_mut().zip(text.bytes()) {
+        *place = byte as c_char;
+    }
+    string
+}

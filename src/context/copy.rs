@@ -1,0 +1,312 @@
+//! Enqueueing copies and sets.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+use vkferry_abi::{VKF_MAX_BATCH, VkfCopy};
+
+use super::command::{Manner, Resolved, Side};
+use super::eviction::Need;
+use super::migration::Use;
+use super::table::Table;
+use super::{Command, Context, Queue};
+use crate::error::{Error, Result, invalid};
+use crate::managed::{Access, Location};
+use crate::stream::{Entrance, Role, Stream, forbid_in_callback};
+use crate::transfer::Order;
+use crate::transfer::shape::Volume;
+
+const ASYNCHRONOUS: Manner = Manner {
+    captures: true,
+    runs_at_once: true,
+};
+
+/// Why a batch did not go in as one.
+enum Setback {
+    Refused(Error),
+    HasManaged,
+}
+
+fn command_of(row: &VkfCopy) -> Command {
+    Command::copy(row.dst as u64, row.src as u64, row.size as u64)
+}
+
+fn in_row(index: usize) -> impl Fn(Error) -> Error {
+    move |error| error.about(format_args!("row {index}"))
+}
+
+impl Context {
+    #[inline]
+    pub fn copy(&self, queue: &Queue, dst: u64, src: u64, size: u64) -> Result<()> {
+        let mut entrance = queue.stream.enter()?;
+        let Some(order) = self.cached_order(&mut entrance, dst, src, size) else {
+            drop(entrance);
+            return self.enqueue(queue, &Command::copy(dst, src, size));
+        };
+        match entrance.run_or_push(&order) {
+            Ok(()) => self.leave(entrance, false),
+            Err(error) => {
+                drop(entrance);
+                self.unless_lost(|| Err(error))
+            }
+        }
+    }
+
+    /// The order for an ordinary copy within the reach of the stream's device. Everything else,
+    /// errors included, is left to `Command::resolve`.
+    #[inline]
+    fn cached_order(
+        &self,
+        entrance: &mut Entrance,
+        dst: u64,
+        src: u64,
+        size: u64,
+    ) -> Option<Order> {
+        if size == 0 || dst.abs_diff(src) < size {
+            return None;
+        }
+        let (map, device) = (&self.heap.map, entrance.device());
+        let mut place = |pointer, write| {
+            let place = entrance.cache().place(map, device, pointer, size, write)?;
+            place
+                .owner
+                .is_none_or(|owner| usize::from(owner) == device)
+                .then_some(place)
+        };
+        Some(Order::copy(place(dst, true)?, place(src, false)?, size))
+    }
+
+    pub fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
+        self.unless_lost(|| {
+            let (entrance, must_wait) = self.append(&queue.stream, command, ASYNCHRONOUS)?;
+            self.leave(entrance, must_wait)
+        })
+    }
+
+    /// Runs a command after the work of all blocking streams, and waits for it.
+    pub fn run(&self, command: &Command) -> Result<()> {
+        forbid_in_callback("a copy or set without a stream")?;
+        self.unless_lost(|| {
+            // Bad pointers are refused before the wait. They are looked up again after it.
+            let resolved = command.resolve(&self.heap.map)?;
+            let Some(device) = resolved.map(|resolved| home_of(&resolved)) else {
+                return Ok(());
+            };
+            self.streams
+                .frontier_to_await(|stream| stream.role == Role::Blocking)
+                .wait()?;
+            let service = self.streams.service(device)?;
+            drop(self.append(&service, command, ASYNCHRONOUS)?);
+            service.finish()
+        })
+    }
+
+    /// Enqueues a command, and tells whether the call must wait for it.
+    fn append<'a>(
+        &self,
+        stream: &'a Arc<Stream>,
+        command: &Command,
+        manner: Manner,
+    ) -> Result<(Entrance<'a>, bool)> {
+        let mut entrance = stream.enter()?;
+        let Some(resolved) = command.resolve(&self.heap.map)? else {
+            return Ok((entrance, false));
+        };
+        let must_wait = resolved.must_wait(manner)?;
+        if resolved.has_managed() {
+            drop(entrance);
+            return self.append_managed(stream, command, resolved, manner);
+        }
+        resolved.push(&mut entrance, manner)?;
+        Ok((entrance, must_wait))
+    }
+
+    fn append_managed<'a>(
+        &self,
+        stream: &'a Arc<Stream>,
+        command: &Command,
+        first: Resolved,
+        manner: Manner,
+    ) -> Result<(Entrance<'a>, bool)> {
+        check_rows(&first)?;
+        let mut allocations: Vec<_> = first
+            .sides()
+            .filter_map(|side| Some(side.managed()?.base))
+            .collect();
+        if source_in_place(&self.managed.lock(), &first).is_some() {
+            allocations.clear();
+        }
+        drop(first);
+        let mut table = self.admit(stream.device, &mut allocations, Need::Optional)?;
+
+        let mut entrance = stream.lock()?;
+        let Some(mut resolved) = command.resolve(&self.heap.map)? else {
+            return Ok((entrance, false));
+        };
+        let (must_wait, volume) = (resolved.must_wait(manner)?, resolved.volume);
+        let (in_place, mut uses) = (source_in_place(&table, &resolved), Vec::new());
+        if let Some(src) = &mut resolved.src {
+            direct(
+                &table,
+                src,
+                volume,
+                Access::Read,
+                stream.device,
+                in_place,
+                &mut uses,
+            );
+        }
+        direct(
+            &table,
+            &mut resolved.dst,
+            volume,
+            Access::Overwrite,
+            stream.device,
+            None,
+            &mut uses,
+        );
+        table.prepare(&mut entrance, &uses, "copy")?;
+        resolved.push(
+            &mut entrance,
+            Manner {
+                runs_at_once: false,
+                ..manner
+            },
+        )?;
+        table.commit(&uses, &entrance.point());
+        Ok((entrance, must_wait))
+    }
+
+    pub fn copy_batch(&self, queue: &Queue, rows: &[VkfCopy]) -> Result<()> {
+        self.unless_lost(|| {
+            let mut entrance = queue.stream.enter()?;
+            match entrance.all_or_none(|entrance| self.push_rows(entrance, rows)) {
+                Ok(must_wait) => self.leave(entrance, must_wait),
+                Err(Setback::Refused(error)) => Err(error),
+                Err(Setback::HasManaged) => {
+                    drop(entrance);
+                    self.copy_singly(queue, rows)
+                }
+            }
+        })
+    }
+
+    /// Tells whether the call must wait.
+    fn push_rows(
+        &self,
+        entrance: &mut Entrance,
+        rows: &[VkfCopy],
+    ) -> std::result::Result<bool, Setback> {
+        let mut must_wait = false;
+        for (index, row) in rows.iter().enumerate() {
+            let refused = |error| Setback::Refused(in_row(index)(error));
+            if let Some(order) =
+                self.cached_order(entrance, row.dst as u64, row.src as u64, row.size as u64)
+            {
+                entrance.push(&order).map_err(refused)?;
+            } else if let Some(resolved) =
+                command_of(row).resolve(&self.heap.map).map_err(refused)?
+            {
+                if resolved.has_managed() {
+                    return Err(Setback::HasManaged);
+                }
+                // A row that waits may write what a later one would have captured too early.
+                let manner = Manner {
+                    captures: !must_wait,
+                    runs_at_once: false,
+                };
+                must_wait |= resolved.must_wait(manner).map_err(refused)?;
+                resolved.push(entrance, manner).map_err(refused)?;
+            }
+        }
+        Ok(must_wait)
+    }
+
+    /// A use of managed memory cannot be taken back, so every row is checked and secured first.
+    fn copy_singly(&self, queue: &Queue, rows: &[VkfCopy]) -> Result<()> {
+        let mut claims = vec![None; self.device_count()];
+        for (index, row) in rows.iter().enumerate() {
+            let Some(resolved) = command_of(row)
+                .resolve(&self.heap.map)
+                .map_err(in_row(index))?
+            else {
+                continue;
+            };
+            resolved.must_wait(ASYNCHRONOUS).map_err(in_row(index))?;
+            let owners = resolved
+                .sides()
+                .filter_map(|side| side.stretches[0].owner().map(usize::from));
+            for device in owners.chain([queue.device()]) {
+                if claims[device].is_none() {
+                    claims[device] = Some(self.resources.gear[device].secure_staging()?);
+                }
+            }
+        }
+        rows.iter().enumerate().try_for_each(|(index, row)| {
+            self.enqueue(queue, &command_of(row)).map_err(in_row(index))
+        })
+    }
+}
+
+/// The device at which a command without a stream acts: that of its managed memory, else of its
+/// device memory.
+fn home_of(resolved: &Resolved) -> usize {
+    let managed = resolved
+        .sides()
+        .find_map(|side| Some(side.managed()?.chunk.class.device));
+    managed
+        .or(resolved
+            .sides()
+            .find_map(|side| side.stretches[0].owner().map(usize::from)))
+        .unwrap_or(0)
+}
+
+fn check_rows(resolved: &Resolved) -> Result<()> {
+    match resolved.volume.height * resolved.volume.depth {
+        rows if rows > VKF_MAX_BATCH.into() => Err(invalid!(
+            "an extent of managed memory has {rows} rows, but at most {VKF_MAX_BATCH} (VKF_MAX_BATCH) are allowed"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// For a copy out of managed memory to other host memory, a location that holds the whole source.
+fn source_in_place(table: &Table, resolved: &Resolved) -> Option<Location> {
+    let is_download =
+        resolved.dst.managed().is_none() && resolved.dst.stretches[0].owner().is_none();
+    let src = resolved.src.as_ref().filter(|_| is_download)?;
+    let base = src.managed()?.base;
+    let (managed, offset) = (table.find(base)?, src.at.pointer - base);
+    let hull = offset..offset + resolved.volume.extent(src.at.pitch);
+    let mut holders = managed.validity.holders(&hull).iter();
+    holders
+        .clone()
+        .find(|&at| managed.hazards.has_arrived(&hull, at))
+        .or(holders.next())
+}
+
+/// Points a side that is managed at the copy to use, and lists its rows.
+fn direct(
+    table: &Table,
+    side: &mut Side,
+    volume: Volume,
+    access: Access,
+    device: usize,
+    chosen: Option<Location>,
+    uses: &mut Vec<Use>,
+) {
+    let Some(allocation) = side.managed() else {
+        return;
+    };
+    let managed = table.get(allocation.base);
+    let location = chosen.unwrap_or(managed.location_for(device));
+    let use_of =
+        |offset, size| Use::new(allocation, side.at.pointer + offset, size, access, location);
+    uses.extend(
+        volume
+            .rows(side.at.pitch)
+            .map(|row| use_of(row, volume.width)),
+    );
+    side.stretches =
+        smallvec![managed.stretch(location, &use_of(0, volume.extent(side.at.pitch)).range)];
+}

@@ -1,0 +1,287 @@
+//! A context's pools, with the supply that they grow from and the map that knows their chunks.
+
+use std::sync::Arc;
+
+use crate::error::{Result, out_of_memory};
+use crate::memory::{
+    AddressMap, Block, Chunk, Class, Fit, Growth, Kind, Meter, Occupancy, Pool, Request, Storage,
+    Supply,
+};
+use crate::os;
+use crate::stream::{Frontier, Streams};
+use crate::sync::Mutex;
+
+/// Under a memory limit, a slab takes at most this fraction of it.
+const SLABS_PER_LIMIT: u64 = 16;
+
+type ChunkPool = Pool<Arc<Chunk>, Frontier>;
+
+pub struct Heap {
+    pub map: AddressMap,
+    pub in_use: Meter,
+    pub reserved: Meter,
+    /// By `Class::index`.
+    slots: Vec<Slot>,
+    supply: Arc<Supply>,
+    streams: Arc<Streams>,
+}
+
+#[repr(align(128))]
+struct Slot {
+    class: Class,
+    pool: Mutex<ChunkPool>,
+    /// Held while the driver is asked for a chunk, which the pool's other users need not wait for.
+    growing: Mutex<()>,
+}
+
+fn footprint(chunk: &Chunk) -> u64 {
+    chunk.storage.size + chunk.twin.as_ref().map_or(0, |twin| twin.size)
+}
+
+impl Heap {
+    pub fn new(supply: Arc<Supply>, streams: Arc<Streams>) -> Self {
+        let slot = |class: Class| {
+            let limit = if class.may_be_on_device() {
+                supply.budgets[class.device].limit
+            } else {
+                u64::MAX
+            };
+            let largest = supply.devices[class.device].adapter.max_allocation_size;
+            let max_slab = if class.exportable {
+                0
+            } else {
+                (limit / SLABS_PER_LIMIT).min(largest / 2)
+            };
+            Slot {
+                class,
+                pool: Mutex::new(Pool::new(os::page_size(), max_slab)),
+                growing: Mutex::default(),
+            }
+        };
+        Self {
+            map: AddressMap::default(),
+            in_use: Meter::default(),
+            reserved: Meter::default(),
+            slots: Class::all(supply.devices.len()).map(slot).collect(),
+            supply,
+            streams,
+        }
+    }
+
+    /// Takes a block without waiting, and passes it to `then` with its chunk. Blocks that `stream`
+    /// has freed can be taken before their frees are done.
+    #[inline]
+    pub fn take<T>(
+        &self,
+        request: &Request,
+        stream: Option<u64>,
+        then: impl FnOnce(&Arc<Chunk>, Block) -> T,
+    ) -> Result<T> {
+        let slot = &self.slots[request.class.index()];
+        let mut pool = slot.pool.lock();
+        let block = match find(&mut pool, request, stream, Fit::Recent) {
+            Some(block) => block,
+            None => {
+                drop(pool);
+                let block = self.grow(slot, request, stream)?;
+                pool = slot.pool.lock();
+                block
+            }
+        };
+        Ok(then(pool.chunk(&block), block))
+    }
+
+    /// The last resort: any block that `stream` has freed and that is large enough.
+    pub fn take_oversized<T>(
+        &self,
+        request: &Request,
+        stream: u64,
+        then: impl FnOnce(&Arc<Chunk>, Block) -> T,
+    ) -> Option<T> {
+        let mut pool = self.slots[request.class.index()].pool.lock();
+        let block = find(&mut pool, request, Some(stream), Fit::Any)?;
+        Some(then(pool.chunk(&block), block))
+    }
+
+    #[cold]
+    fn grow(&self, slot: &Slot, request: &Request, stream: Option<u64>) -> Result<Block> {
+        let &Request {
+            class,
+            size,
+            alignment,
+        } = request;
+        let budget = &self.supply.budgets[class.device];
+        if class.kind == Kind::Device && size > budget.limit {
+            return Err(out_of_memory!(
+                "device {} has {} bytes in all",
+                class.device,
+                budget.limit
+            ));
+        }
+        let _turn = slot.growing.lock();
+        let mut pool = slot.pool.lock();
+        pool.reclaim(false);
+        if let Some(block) = find(&mut pool, request, stream, Fit::Close) {
+            return Ok(block);
+        }
+        let (wanted, least) = (
+            pool.growth(size, alignment),
+            pool.exact_growth(size, alignment),
+        );
+        let surplus = if class.exportable {
+            pool.release(0)
+        } else {
+            pool.make_way(wanted, size)
+        };
+        drop(pool);
+        self.discard(surplus);
+
+        let make = |growth: Growth| {
+            self.supply
+                .make(class, growth.size, growth.alignment)
+                .map(|made| (growth, made))
+        };
+        let (growth, (storage, twin)) = match make(wanted) {
+            Err(error) if error.is_out_of_memory() => {
+                // When the limit is what refused, the host's caches are not in the way.
+                let is_over_limit =
+                    class.kind == Kind::Device && budget.used() + wanted.size > budget.limit;
+                self.release_caches(0, |other| !is_over_limit || other.charges(class.device));
+                if let Some(block) = find(&mut slot.pool.lock(), request, stream, Fit::Close) {
+                    return Ok(block);
+                }
+                make(wanted).or_else(|error| {
+                    if least == wanted {
+                        Err(error)
+                    } else {
+                        make(least)
+                    }
+                })?
+            }
+            made => made?,
+        };
+        Ok(self.adopt(slot, request, growth, storage, twin))
+    }
+
+    fn adopt(
+        &self,
+        slot: &Slot,
+        request: &Request,
+        growth: Growth,
+        storage: Storage,
+        twin: Option<Storage>,
+    ) -> Block {
+        let occupancy = Occupancy::new(growth.size, growth.granule());
+        slot.pool.lock().grow(
+            growth,
+            storage.pointer,
+            request.size,
+            request.alignment,
+            |index| {
+                let chunk = Arc::new(Chunk {
+                    class: request.class,
+                    index,
+                    storage: Arc::new(storage),
+                    twin: twin.map(Arc::new),
+                    occupancy,
+                });
+                self.reserved.add(footprint(&chunk));
+                self.map.insert(chunk.clone());
+                chunk
+            },
+        )
+    }
+
+    /// Frees a block once `fence` is passed. `stream` is the one that the free is ordered on.
+    #[inline]
+    pub fn put(&self, class: Class, block: Block, fence: Frontier, stream: Option<u64>) {
+        let mut pool = self.slots[class.index()].pool.lock();
+        match fence.is_past() {
+            true => pool.put(block),
+            false => pool.put_after(block, fence, stream),
+        }
+    }
+
+    fn discard(&self, chunks: Vec<Arc<Chunk>>) {
+        if chunks.is_empty() {
+            return;
+        }
+        for chunk in &chunks {
+            self.map.remove(chunk);
+            self.reserved.subtract(footprint(chunk));
+        }
+        self.streams.forget_lookups();
+    }
+
+    /// Releases cached chunks of some classes, until at most `keep` bytes of them are left.
+    pub fn release_caches(&self, mut keep: u64, includes: impl Fn(Class) -> bool) {
+        for slot in self.slots.iter().filter(|slot| includes(slot.class)) {
+            let mut pool = slot.pool.lock();
+            pool.reclaim(true);
+            let released = pool.release(keep);
+            keep -= pool.cached();
+            drop(pool);
+            self.discard(released);
+        }
+    }
+
+    /// The device memory that caches would release.
+    pub fn cached_on(&self, device: usize) -> u64 {
+        let cached = |slot: &Slot| {
+            let mut pool = slot.pool.lock();
+            pool.reclaim(true);
+            pool.cached_chunks()
+                .map(|chunk| {
+                    chunk.storage.charged() + chunk.twin.as_ref().map_or(0, |twin| twin.charged())
+                })
+                .sum::<u64>()
+        };
+        self.slots
+            .iter()
+            .filter(|slot| slot.class.charges(device))
+            .map(cached)
+            .sum()
+    }
+
+    /// What the frees that are not yet complete wait for.
+    pub fn pending_frees(&self) -> Vec<Frontier> {
+        let fences = |slot: &Slot| slot.pool.lock().fences().cloned().collect::<Vec<_>>();
+        self.slots.iter().flat_map(fences).collect()
+    }
+
+    pub fn live_allocations(&self) -> u64 {
+        let count = |slot: &Slot| {
+            slot.pool
+                .lock()
+                .chunks()
+                .map(|chunk| chunk.occupancy.count())
+                .sum::<u64>()
+        };
+        self.slots.iter().map(count).sum()
+    }
+
+    pub fn reset_peaks(&self) {
+        self.slots
+            .iter()
+            .for_each(|slot| slot.pool.lock().reset_peak());
+        self.in_use.reset_peak();
+        self.reserved.reset_peak();
+    }
+}
+
+#[inline]
+fn find(pool: &mut ChunkPool, request: &Request, stream: Option<u64>, fit: Fit) -> Option<Block> {
+    let &Request {
+        class,
+        size,
+        alignment,
+    } = request;
+    // Whoever imported exported memory may still be looking at it.
+    if class.exportable {
+        return None;
+    }
+    // The host may write every other kind at once.
+    let stream = stream.filter(|_| class.kind == Kind::Device);
+    let pending = stream.and_then(|stream| pool.take_pending(stream, size, alignment, fit));
+    pending.or_else(|| pool.take(size, alignment))
+}

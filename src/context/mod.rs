@@ -1,0 +1,259 @@
+//! A set of devices and what they share.
+//!
+//! Locks are taken in this order: the turn to evict, the managed table, a pool's turn to grow, a
+//! pool, those of `stream`, the address map.
+
+mod allocate;
+mod command;
+mod copy;
+pub mod devices;
+mod event;
+mod eviction;
+mod heap;
+mod launch;
+mod migration;
+mod pointers;
+mod prefetch;
+mod queue;
+mod table;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::Instant;
+
+use vkferry_abi::*;
+
+pub use command::Command;
+pub use event::Event;
+pub use launch::Kernel;
+pub use queue::Queue;
+
+use crate::error::{Result, invalid};
+use crate::health::Health;
+use crate::log::{self, log};
+use crate::memory::Supply;
+use crate::settings::Settings;
+use crate::stream::{Clearance, Role, Streams, forbid_in_callback};
+use crate::sync::Mutex;
+use crate::trace::Trace;
+use crate::transfer::Resources;
+use crate::transfer::route::Route;
+use crate::vulkan::{Device, Wanted};
+use crate::workers::Workers;
+use heap::Heap;
+use table::Table;
+
+pub struct Options {
+    /// Empty for the default device.
+    pub devices: Vec<u32>,
+    pub memory_limit: Option<u64>,
+    pub allow_software: bool,
+    pub copy_threads: Option<usize>,
+    pub wanted: Wanted,
+}
+
+pub struct Context {
+    /// Unique in the process.
+    pub id: u64,
+    resources: Arc<Resources>,
+    streams: Arc<Streams>,
+    heap: Heap,
+    managed: Mutex<Table>,
+    /// Held from the first eviction for a call until that call has its memory.
+    evicting: Mutex<()>,
+    /// `VKFERRY_SYNC`.
+    is_synchronous: bool,
+    is_closed: AtomicBool,
+}
+
+impl Context {
+    pub fn create(options: Options) -> Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let settings = Settings::from_environment()?;
+        log::set_stderr_level(settings.log);
+        let adapters = devices::select(&options, settings.device.as_deref())?;
+        let trace = settings.trace.as_deref().map(Trace::open).transpose()?;
+        trace.iter().for_each(|trace| trace.finish());
+
+        let health = Arc::new(Health::default());
+        let mut opened = Vec::new();
+        for (position, adapter) in adapters.into_iter().enumerate() {
+            let device = Device::open(
+                adapter,
+                position,
+                settings.disabled,
+                &options.wanted,
+                health.clone(),
+            )?;
+            devices::announce(&device);
+            opened.push(device);
+        }
+        let workers = Workers::new(options.copy_threads.or(settings.threads));
+        let resources = Resources::new(
+            Supply::new(opened, options.memory_limit, workers),
+            health,
+            trace,
+        );
+        let streams = Arc::new(Streams::new(resources.clone()));
+        Ok(Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            heap: Heap::new(resources.supply.clone(), streams.clone()),
+            managed: Mutex::new(Table::new(resources.gear.len())),
+            evicting: Mutex::default(),
+            resources,
+            streams,
+            is_synchronous: settings.sync,
+            is_closed: AtomicBool::new(false),
+        }))
+    }
+
+    /// Waits for all work, or after a loss for all callbacks.
+    pub fn drain(&self) -> Result<()> {
+        forbid_in_callback("destroying a context")?;
+        self.streams.drain();
+        Ok(())
+    }
+
+    /// Ends the context's threads. Its memory goes with the last reference to it.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.log_leaks();
+        self.streams.close();
+        self.resources.supply.workers.close();
+        let _ = self.resources.check();
+        self.resources.trace.iter().for_each(|trace| trace.finish());
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    fn log_leaks(&self) {
+        let (allocations, bytes) = (self.heap.live_allocations(), self.heap.in_use.level());
+        let (registrations, streams) = (
+            self.heap.map.registration_count(),
+            self.streams.live_count(),
+        );
+        if allocations > 0 || registrations > 0 || streams > 0 {
+            log!(
+                Warning,
+                "leaked until their context was destroyed: {allocations} allocations of {bytes} bytes in all, {registrations} registrations, {streams} streams"
+            );
+        }
+    }
+
+    /// For the process's exit: gives work that no callback holds up a moment to finish, then stops
+    /// every thread from calling the driver, whose own exit handlers come next.
+    pub fn halt(&self, deadline: Instant) {
+        let mut clearance = Clearance::default();
+        for point in self
+            .streams
+            .frontier()
+            .iter()
+            .filter(|point| clearance.admits(point))
+        {
+            let _ = point.watch(Some(deadline));
+        }
+        self.resources.health.halt();
+        self.resources.health.await_quiet();
+        self.resources.trace.iter().for_each(|trace| trace.finish());
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.resources.gear.len()
+    }
+
+    pub fn device(&self, position: i32) -> Result<&Arc<Device>> {
+        let device = usize::try_from(position)
+            .ok()
+            .and_then(|position| self.resources.supply.devices.get(position));
+        device.ok_or_else(|| {
+            invalid!(
+                "there is no device {position} in the context, which has {}",
+                self.device_count()
+            )
+        })
+    }
+
+    /// Waits for the streams of one device, or of all.
+    pub fn synchronize(&self, device: Option<i32>) -> Result<()> {
+        let device = device
+            .map(|position| self.device(position).map(|device| device.position))
+            .transpose()?;
+        forbid_in_callback("synchronising")?;
+        self.streams
+            .frontier_to_await(|stream| device.is_none_or(|device| stream.device == device))
+            .wait()?;
+        self.resources.check()
+    }
+
+    pub fn create_stream(self: &Arc<Self>, device: i32, blocking: bool) -> Result<Queue> {
+        let role = if blocking {
+            Role::Blocking
+        } else {
+            Role::NonBlocking
+        };
+        let device = self.device(device)?.position;
+        self.resources.check()?;
+        Ok(Queue::new(self.clone(), self.streams.create(device, role)?))
+    }
+
+    pub fn destroy_stream(&self, queue: &Queue) {
+        self.streams.destroy(&queue.stream);
+    }
+
+    pub fn stats(&self) -> VkfStats {
+        let devices = &self.resources.supply.devices;
+        let bytes_migrated = self.managed.lock().bytes_migrated;
+        VkfStats {
+            bytes_in_use: self.heap.in_use.level(),
+            bytes_reserved: self.heap.reserved.level(),
+            bytes_staged: self.streams.traffic().staged,
+            bytes_migrated,
+            submits: devices
+                .iter()
+                .map(|device| device.submits.load(Relaxed))
+                .sum(),
+            driver_allocations: devices
+                .iter()
+                .map(|device| device.allocations.load(Relaxed))
+                .sum(),
+            staging_reserved: self.resources.staging_reserved(),
+            peak_bytes_in_use: self.heap.in_use.peak(),
+            peak_bytes_reserved: self.heap.reserved.peak(),
+            ..Default::default()
+        }
+    }
+
+    pub fn device_stats(&self, device: i32) -> Result<VkfDeviceStats> {
+        let device = self.device(device)?.position;
+        Ok(VkfDeviceStats {
+            bytes_reserved: self.resources.supply.budgets[device].used(),
+            ..self.managed.lock().counters[device]
+        })
+    }
+
+    pub fn route_stats(&self, route: Route) -> VkfRouteStats {
+        let (operations, bytes) = self.streams.traffic().routes[route as usize];
+        VkfRouteStats {
+            operations,
+            bytes,
+            ..Default::default()
+        }
+    }
+
+    /// Runs a call that asks the driver for something. If that reveals a loss, the caller hears of
+    /// it as a waiter would.
+    #[inline]
+    fn unless_lost<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.resources.check()?;
+        call().or_else(|error| self.resources.check().and(Err(error)))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // The fields take memory and frames with them, which no device may be using.
+        self.resources.await_idle();
+    }
+}

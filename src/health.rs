@@ -1,0 +1,92 @@
+//! Whether a context is lost, and who may still touch the caller's memory.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::error::{Error, Result, failure};
+use crate::log::log;
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use crate::sync::{Condvar, Mutex};
+
+/// How long a wait sleeps before it looks for a loss.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Health {
+    lost: AtomicBool,
+    halted: AtomicBool,
+    cause: OnceLock<String>,
+    active: Mutex<usize>,
+    quiet: Condvar,
+}
+
+/// Permission to touch the caller's memory and to submit. A loss is not reported while it is held.
+pub struct Activity<'a>(&'a Health);
+
+impl Health {
+    #[inline]
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(SeqCst)
+    }
+
+    /// Whether the process is exiting, so that not even callbacks may run.
+    pub fn is_halted(&self) -> bool {
+        self.halted.load(SeqCst)
+    }
+
+    /// Loses the context. The first cause is the one that is reported.
+    pub fn lose(&self, cause: &Error) -> Error {
+        if self.cause.set(cause.to_string()).is_ok() {
+            log!(Error, "the context is lost: {cause}");
+        }
+        self.lost.store(true, SeqCst);
+        self.loss()
+    }
+
+    pub fn halt(&self) {
+        self.cause.get_or_init(|| "the process is exiting".into());
+        self.halted.store(true, SeqCst);
+        self.lost.store(true, SeqCst);
+    }
+
+    pub fn loss(&self) -> Error {
+        let cause = self.cause.get().map_or("", String::as_str);
+        failure!(
+            VKF_ERROR_DEVICE_LOST,
+            "the context is lost ({cause}); destroy it and make another"
+        )
+    }
+
+    /// For work in progress, to stop early. A caller of the API is told by `Resources::check`.
+    pub fn proceed(&self) -> Result<()> {
+        match self.is_lost() {
+            true => Err(self.loss()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn begin(&self) -> Result<Activity<'_>> {
+        let mut active = self.active.lock();
+        self.proceed()?;
+        *active += 1;
+        Ok(Activity(self))
+    }
+
+    /// After a loss, waits for the activities that began before it.
+    pub fn await_quiet(&self) {
+        let mut active = self.active.lock();
+        while *active > 0 {
+            active = self.quiet.wait(active);
+        }
+    }
+}
+
+impl Drop for Activity<'_> {
+    fn drop(&mut self) {
+        let mut active = self.0.active.lock();
+        *active -= 1;
+        if self.0.is_lost() {
+            self.0.quiet.notify_all();
+        }
+    }
+}

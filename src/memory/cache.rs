@@ -1,0 +1,106 @@
+//! A stream's latest look-ups, so that a small copy takes no lock that other streams share.
+//!
+//! Whoever takes something out of the address map, or registers memory, then clears every cache.
+
+use std::sync::Arc;
+
+use super::{AddressMap, Chunk, Kind, Place};
+
+const CAPACITY: usize = 24;
+
+#[derive(Default)]
+pub struct LookupCache {
+    /// The start and size of each entry, kept apart so that a search reads little.
+    extents: Vec<(u64, u64)>,
+    entries: Vec<Entry>,
+    next_victim: usize,
+}
+
+struct Entry {
+    place: Place,
+    writable: bool,
+    chunk: Option<Arc<Chunk>>,
+}
+
+impl LookupCache {
+    pub fn clear(&mut self) {
+        self.extents.clear();
+        self.entries.clear();
+    }
+
+    /// Where `device` finds a range, if it is live, one stretch, and neither pageable nor managed.
+    #[inline]
+    pub fn place(
+        &mut self,
+        map: &AddressMap,
+        device: usize,
+        pointer: u64,
+        size: u64,
+        write: bool,
+    ) -> Option<Place> {
+        let at = self.position(map, device, pointer)?;
+        let (entry, (start, length)) = (&self.entries[at], self.extents[at]);
+        let offset = pointer - start;
+        let end = match &entry.chunk {
+            Some(chunk) if chunk.class.kind == Kind::Managed => return None,
+            Some(chunk) => chunk
+                .occupancy
+                .find(offset)
+                .map(|(offset, size)| offset + size)?,
+            None => length,
+        };
+        (size <= end - offset && (entry.writable || !write)).then(|| entry.place.advanced(offset))
+    }
+
+    #[inline]
+    pub fn chunk(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<&Arc<Chunk>> {
+        let at = self.position(map, device, pointer)?;
+        self.entries[at].chunk.as_ref()
+    }
+
+    #[inline]
+    fn position(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<usize> {
+        let known = self
+            .extents
+            .iter()
+            .position(|&(start, size)| pointer.wrapping_sub(start) < size);
+        known.or_else(|| self.learn(map, device, pointer))
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<usize> {
+        let (extent, place, writable, chunk) = match map.chunk_at(pointer) {
+            Some(chunk) => (
+                (chunk.storage.pointer, chunk.storage.size),
+                chunk.storage.place(device),
+                true,
+                Some(chunk),
+            ),
+            None => {
+                let (stretch, writable) = map.registered_at(pointer)?;
+                (
+                    (stretch.pointer, stretch.size),
+                    stretch.place(device),
+                    writable,
+                    None,
+                )
+            }
+        };
+        let entry = Entry {
+            place,
+            writable,
+            chunk,
+        };
+        if self.entries.len() < CAPACITY {
+            self.extents.push(extent);
+            self.entries.push(entry);
+            return Some(self.entries.len() - 1);
+        }
+        self.next_victim = (self.next_victim + 1) % CAPACITY;
+        (
+            self.extents[self.next_victim],
+            self.entries[self.next_victim],
+        ) = (extent, entry);
+        Some(self.next_victim)
+    }
+}

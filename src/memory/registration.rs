@@ -1,0 +1,208 @@
+//! The caller's own memory, pinned in pieces where the driver allows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use once_cell::sync::OnceCell;
+use vkferry_abi::*;
+
+use super::{Storage, Supply};
+use crate::error::{Error, Result, invalid, unsupported};
+use crate::os::areas::{self, Area};
+use crate::os::{self, mapping::HUGE_PAGE};
+use crate::sync::Mutex;
+use crate::vulkan::{Buffer, Device, View};
+
+const MIN_PIECE: u64 = 64 << 20;
+const MAX_PIECE: u64 = 1 << 30;
+
+pub struct Registration {
+    pub range: Range<u64>,
+    pub read_only: bool,
+    /// Whole pages, in order and without gaps.
+    pieces: Vec<Piece>,
+    /// Why a piece is staged for some device, if one is.
+    pub refusal: Option<Error>,
+    /// For each device, an import of all pieces as one, made when a kernel first needs it.
+    whole: Vec<OnceCell<Result<Buffer>>>,
+}
+
+pub struct Piece {
+    pub pages: Range<u64>,
+    pub writable: bool,
+    pub storage: Option<Arc<Storage>>,
+}
+
+impl Registration {
+    pub fn pin(supply: &Supply, range: Range<u64>, read_only: bool) -> Result<Self> {
+        let parts = Arc::new(split(
+            areas::areas(&range)?,
+            piece_size(supply, range.end - range.start),
+        ));
+        let pinned = Arc::new(Mutex::new(Vec::new()));
+        let (devices, work, results) = (supply.devices.clone(), parts.clone(), pinned.clone());
+        supply.workers.for_each(parts.len() as u64, move |index| {
+            let result = pin_area(&devices, &work[index as usize]);
+            results.lock().push(result);
+            Ok(())
+        })?;
+        let mut pinned = std::mem::take(&mut *pinned.lock());
+        pinned.sort_by_key(|(piece, _)| piece.pages.start);
+        Ok(Self {
+            range,
+            read_only,
+            refusal: pinned.iter().find_map(|(_, refusal)| refusal.clone()),
+            pieces: pinned.into_iter().map(|(piece, _)| piece).collect(),
+            whole: supply.devices.iter().map(|_| OnceCell::new()).collect(),
+        })
+    }
+
+    /// For memory that the library has allocated, and so has pinned already.
+    pub fn nominal(range: Range<u64>, read_only: bool) -> Self {
+        let piece = Piece {
+            pages: range.clone(),
+            writable: true,
+            storage: None,
+        };
+        Self {
+            range,
+            read_only,
+            pieces: vec![piece],
+            refusal: None,
+            whole: Vec::new(),
+        }
+    }
+
+    pub(super) fn piece_at(&self, address: u64) -> &Piece {
+        &self.pieces[self
+            .pieces
+            .partition_point(|piece| piece.pages.end <= address)]
+    }
+
+    /// The keys under which pending work can know its bytes, in no order.
+    pub fn keys(&self) -> Vec<Range<u64>> {
+        let aliases = self.pieces.iter().filter_map(|piece| {
+            let storage = piece
+                .storage
+                .as_ref()
+                .filter(|storage| storage.key != storage.pointer)?;
+            let key = |address: u64| storage.key + (address - storage.pointer);
+            Some(
+                key(self.range.start.max(piece.pages.start))
+                    ..key(self.range.end.min(piece.pages.end)),
+            )
+        });
+        aliases.chain([self.range.clone()]).collect()
+    }
+
+    /// How a device reaches a part of the range as one piece.
+    pub fn view(&self, device: &Arc<Device>, range: &Range<u64>) -> Result<View> {
+        let staged = || {
+            let cause = self
+                .refusal
+                .as_ref()
+                .map_or("it was not pinned", Error::message);
+            invalid!(
+                "the registered memory at {:#x} is staged ({cause}), so kernels cannot reach it",
+                range.start
+            )
+        };
+        let view_of = |piece: &Piece| piece.storage.as_ref()?.view(device.position);
+        let first = self.piece_at(range.start);
+        if range.end <= first.pages.end {
+            return Ok(view_of(first)
+                .ok_or_else(staged)?
+                .advanced(range.start - first.pages.start));
+        }
+        if !self.pieces.iter().all(|piece| view_of(piece).is_some()) {
+            return Err(staged());
+        }
+        let pages = os::pages_of(&self.range);
+        match self.whole[device.position]
+            .get_or_init(|| Buffer::import(device, pages.start, pages.end - pages.start))
+        {
+            Ok(buffer) => Ok(buffer.view().advanced(range.start - pages.start)),
+            Err(error) => Err(invalid!(
+                "device {} cannot reach the {} registered bytes at {:#x} as one piece: {error}",
+                device.position,
+                range.end - range.start,
+                range.start
+            )),
+        }
+    }
+}
+
+/// Enough pieces to keep the workers busy, each within every driver's limit.
+fn piece_size(supply: &Supply, size: u64) -> u64 {
+    let limits = supply
+        .devices
+        .iter()
+        .map(|device| device.adapter.max_allocation_size);
+    let share = size
+        .div_ceil(supply.workers.limit())
+        .clamp(MIN_PIECE, MAX_PIECE);
+    (limits.fold(share.next_multiple_of(HUGE_PAGE), u64::min) / os::page_size()).max(1)
+        * os::page_size()
+}
+
+fn split(areas: Vec<Area>, piece_size: u64) -> Vec<Area> {
+    let parts_of = |area: Area| {
+        area.range
+            .clone()
+            .step_by(piece_size as usize)
+            .map(move |start| {
+                let mut part = area.clone();
+                part.range = start..area.range.end.min(start + piece_size);
+                if let Some(file) = &mut part.shared {
+                    file.offset = file.offset.wrapping_add(start - area.range.start);
+                }
+                part
+            })
+    };
+    areas.into_iter().flat_map(parts_of).collect()
+}
+
+/// Pins an area for every device that takes it, and tells why one did not.
+fn pin_area(devices: &[Arc<Device>], area: &Area) -> (Piece, Option<Error>) {
+    let (start, size) = (area.range.start, area.range.end - area.range.start);
+    let mut storage = Storage::on_host(start, size);
+    if let Some(file) = &area.shared {
+        // Every mapping of the file gets the same keys, apart from all addresses.
+        storage.key = (1 << 63) + (file.identity >> 46 << 44) + file.offset % (1 << 44);
+    }
+    // Drivers refuse these, and a refusal can harm later requests, so they are not asked.
+    let unfit = match &area.shared {
+        _ if !area.writable => Some("it is mapped read-only"),
+        Some(file) if !file.is_in_memory() => Some("it is a shared mapping of a file on disk"),
+        _ => None,
+    };
+    let (mut refusal, mut is_faulted_in) = (None, false);
+    for device in devices {
+        let imported = match unfit {
+            Some(reason) => Err(unsupported!("{reason}")),
+            None if !device.has(VKF_DEVICE_HOST_IMPORT) => {
+                Err(unsupported!("host import is absent or disabled"))
+            }
+            None if !device.has_room_to_import() => {
+                Err(unsupported!("the driver allows too few allocations"))
+            }
+            None => {
+                if !device.adapter.is_software() && !std::mem::replace(&mut is_faulted_in, true) {
+                    // A read maps shared memory writable too, and takes fewer faults.
+                    areas::populate(&area.range, area.shared.is_none());
+                }
+                Buffer::import(device, start, size)
+            }
+        };
+        match imported {
+            Ok(buffer) => storage.attach(buffer, 0),
+            Err(error) => refusal = Some(error),
+        }
+    }
+    let piece = Piece {
+        pages: area.range.clone(),
+        writable: area.writable,
+        storage: storage.first_buffer().is_some().then(|| Arc::new(storage)),
+    };
+    (piece, refusal)
+}

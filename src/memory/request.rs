@@ -1,0 +1,158 @@
+//! A checked request for memory.
+
+use vkferry_abi::*;
+
+use crate::error::{Result, invalid, out_of_memory};
+
+pub const DEFAULT_ALIGNMENT: u64 = 256;
+const MAX_ALIGNMENT: u64 = 2 << 20;
+/// Far above any machine's memory, and low enough that rounding and padding cannot overflow.
+const MAX_SIZE: u64 = 1 << 56;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+pub enum Kind {
+    Device = VKF_MEMORY_DEVICE,
+    Host = VKF_MEMORY_HOST,
+    Upload = VKF_MEMORY_UPLOAD,
+    Managed = VKF_MEMORY_MANAGED,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::Device, Self::Host, Self::Upload, Self::Managed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Host => "host",
+            Self::Upload => "upload",
+            Self::Managed => "managed",
+        }
+    }
+}
+
+/// Allocations of one class share a pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Class {
+    pub device: usize,
+    pub kind: Kind,
+    pub same_address: bool,
+    pub exportable: bool,
+}
+
+impl Class {
+    const PER_DEVICE: usize = 16;
+
+    /// In the order of their indices.
+    pub fn all(devices: usize) -> impl Iterator<Item = Self> {
+        (0..devices * Self::PER_DEVICE).map(|index| Self {
+            device: index / Self::PER_DEVICE,
+            kind: Kind::ALL[index / 4 % 4],
+            same_address: index & 2 != 0,
+            exportable: index & 1 != 0,
+        })
+    }
+
+    pub fn plain(device: usize, kind: Kind) -> Self {
+        Self {
+            device,
+            kind,
+            same_address: false,
+            exportable: false,
+        }
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        let flags = usize::from(self.same_address) * 2 + usize::from(self.exportable);
+        self.device * Self::PER_DEVICE + (self.kind as usize - 1) * 4 + flags
+    }
+
+    pub fn charges(self, device: usize) -> bool {
+        self.device == device && self.may_be_on_device()
+    }
+
+    /// Whether its memory can count against the device's limit.
+    pub fn may_be_on_device(self) -> bool {
+        match self.kind {
+            Kind::Device | Kind::Upload => true,
+            Kind::Host => false,
+            Kind::Managed => self.same_address,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub class: Class,
+    pub size: u64,
+    pub alignment: u64,
+}
+
+impl Request {
+    #[inline]
+    pub fn new(
+        device: usize,
+        kind: u32,
+        size: usize,
+        alignment: usize,
+        flags: u32,
+    ) -> Result<Self> {
+        let Some(kind) = Kind::ALL.into_iter().find(|known| *known as u32 == kind) else {
+            return Err(invalid!(
+                "memory of kind {kind} cannot be allocated; use VKF_MEMORY_DEVICE, _HOST, _UPLOAD or _MANAGED"
+            ));
+        };
+        let (size, alignment) = (size as u64, alignment as u64);
+        if alignment > MAX_ALIGNMENT || (alignment != 0 && !alignment.is_power_of_two()) {
+            return Err(invalid!(
+                "the alignment {alignment} is not a power of two up to {MAX_ALIGNMENT}"
+            ));
+        }
+        if flags & !(VKF_ALLOC_SAME_ADDRESS | VKF_ALLOC_EXPORTABLE) != 0 {
+            return Err(invalid!(
+                "the allocation flags {flags:#x} have unknown bits"
+            ));
+        }
+        let exportable = flags & VKF_ALLOC_EXPORTABLE != 0;
+        if exportable && kind != Kind::Device {
+            return Err(invalid!(
+                "VKF_ALLOC_EXPORTABLE is for device memory, not {} memory",
+                kind.name()
+            ));
+        }
+        if size > MAX_SIZE {
+            return Err(out_of_memory!("{size} bytes are more than any device has"));
+        }
+        let class = Class {
+            device,
+            kind,
+            same_address: flags & VKF_ALLOC_SAME_ADDRESS != 0,
+            exportable,
+        };
+        let alignment = alignment.max(DEFAULT_ALIGNMENT);
+        Ok(Self {
+            class,
+            size,
+            alignment,
+        })
+    }
+
+    /// Device memory for a copy of a managed allocation.
+    pub fn replica(device: usize, size: u64, alignment: u64) -> Self {
+        let class = Class::plain(device, Kind::Device);
+        Self {
+            class,
+            size,
+            alignment,
+        }
+    }
+
+    /// The pitch and the size of `rows` aligned rows.
+    pub fn pitched_size(width: usize, rows: usize) -> Result<(usize, usize)> {
+        let pitch = width.checked_next_multiple_of(DEFAULT_ALIGNMENT as usize);
+        pitch
+            .and_then(|pitch| Some((pitch, pitch.checked_mul(rows)?)))
+            .ok_or_else(|| invalid!("the size of {rows} rows of {width} bytes overflows"))
+    }
+}

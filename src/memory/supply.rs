@@ -1,0 +1,352 @@
+//! New storage of each kind, from the driver and the system.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use vkferry_abi::*;
+
+use super::budget::Budget;
+use super::{Class, Kind, Storage};
+use crate::error::{Result, out_of_memory, unsupported};
+use crate::log::log;
+use crate::os::mapping::{Contents, HUGE_PAGE, Mapping, SharedMemory};
+use crate::os::{self, areas};
+use crate::vulkan::{Buffer, Device, Placement};
+use crate::workers::Workers;
+
+const ADDRESS_ATTEMPTS: u32 = 24;
+const MAX_OBSTACLE: u64 = 1 << 30;
+const FAULT_PIECE: u64 = 16 << 20;
+/// Tells a twin's keys from those of the host memory at the same address.
+const TWIN_KEY: u64 = 1 << 62;
+
+pub struct Supply {
+    pub devices: Vec<Arc<Device>>,
+    pub budgets: Vec<Arc<Budget>>,
+    pub workers: Workers,
+    /// The lowest alignment that a driver's address has had. Requests above it are padded.
+    natural_alignment: AtomicU64,
+}
+
+impl Supply {
+    pub fn new(devices: Vec<Arc<Device>>, limit: Option<u64>, workers: Workers) -> Self {
+        let budget = |device: &Arc<Device>| {
+            let size = device.adapter.memory.device_size();
+            Budget::new(device.position, limit.map_or(size, |limit| limit.min(size)))
+        };
+        Self {
+            budgets: devices.iter().map(budget).collect(),
+            devices,
+            workers,
+            natural_alignment: AtomicU64::new(HUGE_PAGE),
+        }
+    }
+
+    /// Storage for a pool. Managed memory with the same address on both sides may come with a twin:
+    /// device memory at the addresses of the host's.
+    pub fn make(
+        &self,
+        class: Class,
+        size: u64,
+        alignment: u64,
+    ) -> Result<(Storage, Option<Storage>)> {
+        let device = &self.devices[class.device];
+        // A software device's addresses are the host's own, so nothing else can be mapped at them.
+        let is_apart = !device.has(VKF_DEVICE_UNIFIED) && !device.adapter.is_software();
+        let storage = match class.kind {
+            Kind::Device => self.on_device(class, size, alignment),
+            Kind::Managed if class.same_address && is_apart => {
+                return self
+                    .twins(class.device, size, alignment)
+                    .map(|(host, twin)| (host, Some(twin)));
+            }
+            _ if class.same_address => self.host_at_device_address(device, size, alignment),
+            Kind::Host => self.host(class.device, size, alignment),
+            Kind::Upload => self
+                .upload(device, size, alignment)
+                .or_else(|_| self.host(class.device, size, alignment)),
+            // A host copy that no device reaches is only slower.
+            Kind::Managed => self
+                .host(class.device, size, alignment)
+                .or_else(|_| own_pages(size)),
+        };
+        Ok((storage?, None))
+    }
+
+    /// Host memory that `home` reaches, and every other device that can import it.
+    pub fn host(&self, home: usize, size: u64, alignment: u64) -> Result<Storage> {
+        let device = &self.devices[home];
+        check_host_size(device, size)?;
+        if device.has(VKF_DEVICE_HOST_IMPORT) {
+            match self.imported_pages(device, size) {
+                Ok(storage) => return Ok(storage),
+                Err(error) => log!(Debug, "host memory comes from the driver, since {error}"),
+            }
+        }
+        self.mapped_by_driver(device, Placement::Host, size, alignment)
+    }
+
+    fn imported_pages(&self, home: &Arc<Device>, size: u64) -> Result<Storage> {
+        let mut storage = own_pages(size)?;
+        self.fault_in(home, &storage);
+        storage.attach(Buffer::import(home, storage.pointer, size)?, 0);
+        self.import_elsewhere(&mut storage, 0);
+        Ok(storage)
+    }
+
+    /// A GPU's driver would fault the pages in on one thread. A software one does not need them yet.
+    fn fault_in(&self, device: &Device, storage: &Storage) {
+        let (start, end) = (storage.pointer, storage.pointer + storage.size);
+        if !device.adapter.is_software() {
+            let _ = self
+                .workers
+                .for_each(storage.size.div_ceil(FAULT_PIECE), move |piece| {
+                    let from = start + piece * FAULT_PIECE;
+                    areas::populate(&(from..end.min(from + FAULT_PIECE)), true);
+                    Ok(())
+                });
+        }
+    }
+
+    /// Imports into the devices that do not reach the storage yet. Those that refuse will stage.
+    fn import_elsewhere(&self, storage: &mut Storage, lead: u64) {
+        for device in &self.devices {
+            if device.has(VKF_DEVICE_HOST_IMPORT)
+                && storage.view(device.position).is_none()
+                && let Ok(buffer) =
+                    Buffer::import(device, storage.pointer - lead, storage.size + lead)
+            {
+                storage.attach(buffer, lead);
+            }
+        }
+    }
+
+    fn mapped_by_driver(
+        &self,
+        device: &Arc<Device>,
+        placement: Placement,
+        size: u64,
+        alignment: u64,
+    ) -> Result<Storage> {
+        let cpu = |buffer: &Buffer| buffer.mapped().unwrap_or(0);
+        let (buffer, lead) = self.aligned(size, alignment, cpu, |size| {
+            Buffer::allocate(device, placement, size)
+        })?;
+        let mut storage = Storage::on_host(cpu(&buffer) + lead, size);
+        storage.attach(buffer, lead);
+        Ok(storage)
+    }
+
+    fn upload(&self, device: &Arc<Device>, size: u64, alignment: u64) -> Result<Storage> {
+        if device.has(VKF_DEVICE_UNIFIED) || device.disabled & VKF_DEVICE_MAPPED != 0 {
+            return Err(unsupported!("upload memory is host memory here"));
+        }
+        let charge = self.budgets[device.position].charge(size)?;
+        let mut storage = self.mapped_by_driver(device, Placement::Upload, size, alignment)?;
+        (storage.owner, storage.charge) = (Some(device.position as u8), Some(charge));
+        Ok(storage)
+    }
+
+    fn on_device(&self, class: Class, size: u64, alignment: u64) -> Result<Storage> {
+        let device = &self.devices[class.device];
+        let charge = self.budgets[class.device].charge(size)?;
+        let make = || self.device_buffer(class, size, alignment);
+        let (buffer, lead, reservation) = if !class.same_address {
+            let (buffer, lead) = make()?;
+            // With this phase, a pointer and its device address are equally aligned.
+            let reservation = Mapping::anywhere(
+                size,
+                (buffer.view().address + lead) % HUGE_PAGE,
+                Contents::Nothing,
+            )?;
+            (buffer, lead, Some(reservation))
+        } else if device.adapter.is_software() {
+            make().map(|(buffer, lead)| (buffer, lead, None))?
+        } else {
+            let claim = |address| Mapping::at(address, size, Contents::Nothing);
+            let (buffer, lead, reservation) =
+                at_free_address(device, Placement::DeviceOnly, size, make, claim)?;
+            (buffer, lead, Some(reservation))
+        };
+        let pointer = reservation
+            .as_ref()
+            .map_or(buffer.view().address + lead, Mapping::start);
+        let mut storage = device_storage(device, pointer, size, buffer, lead);
+        storage.mappings.extend(reservation);
+        storage.charge = Some(charge);
+        Ok(storage)
+    }
+
+    fn device_buffer(&self, class: Class, size: u64, alignment: u64) -> Result<(Buffer, u64)> {
+        let device = &self.devices[class.device];
+        if class.exportable && !device.has(VKF_DEVICE_EXPORT) {
+            return Err(unsupported!("{} cannot export memory", device.adapter.name));
+        }
+        // Mapped memory tends to get low device addresses, which the host has often taken.
+        let mapped = device.has(VKF_DEVICE_UNIFIED)
+            || (device.has(VKF_DEVICE_MAPPED) && !class.same_address);
+        let placement = if mapped {
+            Placement::Device
+        } else {
+            Placement::DeviceOnly
+        };
+        let make = |size| match size > device.adapter.max_allocation_size {
+            _ if class.exportable => Buffer::exportable(device, size),
+            true if device.has(VKF_DEVICE_SPARSE) => Buffer::sparse(device, size),
+            _ => Buffer::allocate(device, placement, size),
+        };
+        let is_sparse = size > device.adapter.max_allocation_size;
+        let alignment = if is_sparse { HUGE_PAGE } else { alignment };
+        self.aligned(size, alignment, |buffer| buffer.view().address, make)
+    }
+
+    /// A buffer, and how far into it `size` bytes with an aligned `address` begin.
+    fn aligned(
+        &self,
+        size: u64,
+        alignment: u64,
+        address: impl Fn(&Buffer) -> u64,
+        make: impl Fn(u64) -> Result<Buffer>,
+    ) -> Result<(Buffer, u64)> {
+        if alignment <= self.natural_alignment.load(Relaxed) {
+            let buffer = make(size)?;
+            match address(&buffer) {
+                address if address.is_multiple_of(alignment) => return Ok((buffer, 0)),
+                address => self
+                    .natural_alignment
+                    .fetch_min(1 << address.trailing_zeros(), Relaxed),
+            };
+        }
+        let buffer = make(size + alignment)?;
+        let lead = address(&buffer).wrapping_neg() % alignment;
+        Ok((buffer, lead))
+    }
+
+    fn twins(&self, home: usize, size: u64, alignment: u64) -> Result<(Storage, Storage)> {
+        let device = &self.devices[home];
+        let charge = self.budgets[home].charge(size)?;
+        let class = Class {
+            same_address: true,
+            ..Class::plain(home, Kind::Device)
+        };
+        let make = || self.device_buffer(class, size, alignment.max(os::page_size()));
+        let claim = |address| Mapping::at(address, size, Contents::Private);
+        let (buffer, lead, pages) =
+            at_free_address(device, Placement::DeviceOnly, size, make, claim)?;
+
+        let mut twin = device_storage(device, pages.start(), size, buffer, lead);
+        (twin.key, twin.charge) = (twin.key | TWIN_KEY, Some(charge));
+        let mut host = Storage::on_host(pages.start(), size);
+        host.mappings.push(pages);
+        self.fault_in(device, &host);
+        self.import_elsewhere(&mut host, 0);
+        Ok((host, twin))
+    }
+
+    fn host_at_device_address(
+        &self,
+        device: &Arc<Device>,
+        size: u64,
+        alignment: u64,
+    ) -> Result<Storage> {
+        if device.has(VKF_DEVICE_HOST_IMPORT) && !device.adapter.is_software() {
+            check_host_size(device, size)?;
+            match self.aliased_pages(device, size, alignment) {
+                Ok(storage) => return Ok(storage),
+                Err(error) => log!(
+                    Debug,
+                    "cannot map host memory at its device address: {error}"
+                ),
+            }
+        }
+        let storage = self.host(device.position, size, alignment)?;
+        match storage
+            .view(device.position)
+            .is_some_and(|view| view.address == storage.pointer)
+        {
+            true => Ok(storage),
+            false => Err(unsupported!(
+                "{} cannot give host memory the same address on both sides: that needs host import of shared pages",
+                device.adapter.name
+            )),
+        }
+    }
+
+    /// Imports shared pages, then maps them a second time at the address that the device gave them.
+    fn aliased_pages(&self, device: &Arc<Device>, size: u64, alignment: u64) -> Result<Storage> {
+        let padded = size + alignment.next_multiple_of(os::page_size());
+        let memory = SharedMemory::new(padded)?;
+        let original = Mapping::anywhere(padded, 0, Contents::Shared(&memory))?;
+        self.fault_in(device, &Storage::on_host(original.start(), padded));
+        let make = || Ok((Buffer::import(device, original.start(), padded)?, 0));
+        let claim = |address: u64| {
+            Mapping::at(address, padded, Contents::Shared(&memory))
+                .filter(|_| address.is_multiple_of(os::page_size()))
+        };
+        let (buffer, _, alias) = at_free_address(device, Placement::Host, padded, make, claim)?;
+        let lead = alias.start().wrapping_neg() % alignment;
+        let mut storage = Storage::on_host(alias.start() + lead, size);
+        storage.mappings.extend([original, alias]);
+        storage.attach(buffer, lead);
+        self.import_elsewhere(&mut storage, lead);
+        Ok(storage)
+    }
+}
+
+fn check_host_size(device: &Device, size: u64) -> Result<()> {
+    match device.adapter.memory.host_size() {
+        heap if size > heap => Err(out_of_memory!(
+            "{} can use only {heap} bytes of host memory",
+            device.adapter.name
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn own_pages(size: u64) -> Result<Storage> {
+    let pages = Mapping::anywhere(size, 0, Contents::Private)?;
+    let mut storage = Storage::on_host(pages.start(), size);
+    storage.mappings.push(pages);
+    Ok(storage)
+}
+
+fn device_storage(device: &Device, pointer: u64, size: u64, buffer: Buffer, lead: u64) -> Storage {
+    let cpu = buffer
+        .mapped()
+        .filter(|_| device.has(VKF_DEVICE_UNIFIED | VKF_DEVICE_MAPPED));
+    let mut storage = Storage::on_host(pointer, size);
+    storage.cpu = cpu.map_or(0, |cpu| cpu + lead);
+    if cpu.is_none() || !device.has(VKF_DEVICE_UNIFIED) {
+        storage.owner = Some(device.position as u8);
+    }
+    storage.attach(buffer, lead);
+    storage
+}
+
+/// Makes buffers until `claim` can map one's device address in this process.
+fn at_free_address(
+    device: &Arc<Device>,
+    placement: Placement,
+    size: u64,
+    make: impl Fn() -> Result<(Buffer, u64)>,
+    claim: impl Fn(u64) -> Option<Mapping>,
+) -> Result<(Buffer, u64, Mapping)> {
+    // These keep the driver from offering the same addresses again.
+    let mut obstacles = Vec::new();
+    for attempt in 0..ADDRESS_ATTEMPTS {
+        let (buffer, lead) = make()?;
+        if let Some(mapping) = claim(buffer.view().address + lead) {
+            return Ok((buffer, lead, mapping));
+        }
+        obstacles.extend(Some(buffer).filter(|_| size <= MAX_OBSTACLE));
+        obstacles.extend(Buffer::allocate(
+            device,
+            placement,
+            (HUGE_PAGE << attempt).min(MAX_OBSTACLE),
+        ));
+    }
+    Err(unsupported!(
+        "none of {ADDRESS_ATTEMPTS} addresses that {} offered for {size} bytes is free in this process",
+        device.adapter.name
+    ))
+}

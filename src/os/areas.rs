@@ -1,0 +1,211 @@
+//! What the kernel knows about the caller's memory.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+
+use super::pages_of;
+use crate::error::{Result, invalid};
+
+/// Up to this size, faulting a range in is a quicker check than reading the list of mappings.
+const PROBE_LIMIT: u64 = 4 << 20;
+/// No process maps anything above this.
+const ADDRESS_LIMIT: u64 = 1 << 62;
+
+/// Whole pages of one readable mapping.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Area {
+    pub range: Range<u64>,
+    pub writable: bool,
+    pub shared: Option<SharedFile>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedFile {
+    /// The same in every mapping of the file.
+    pub identity: u64,
+    /// Where in the file the area starts.
+    pub offset: u64,
+    path: String,
+}
+
+impl SharedFile {
+    /// Whether it has no disk or device behind it.
+    pub fn is_in_memory(&self) -> bool {
+        const NAMELESS: [&str; 6] = [
+            "/dev/shm/",
+            "/memfd:",
+            "/SYSV",
+            "/dev/zero",
+            "/anon_hugepage",
+            "[",
+        ];
+        if self.path.is_empty() || NAMELESS.iter().any(|start| self.path.starts_with(start)) {
+            return true;
+        }
+        let folder = self.path.rsplit_once('/').map(|(folder, _)| folder);
+        let Some(Ok(folder)) = folder.filter(|folder| *folder != "/dev").map(CString::new) else {
+            return false;
+        };
+        // SAFETY: the path is a C string, and the result is plain data.
+        unsafe {
+            let mut system: libc::statfs = std::mem::zeroed();
+            libc::statfs(folder.as_ptr(), &mut system) == 0
+                && [libc::TMPFS_MAGIC, libc::HUGETLBFS_MAGIC].contains(&system.f_type)
+        }
+    }
+}
+
+/// Faults the pages of a range in, as reads or writes would. False if it cannot.
+pub fn populate(range: &Range<u64>, write: bool) -> bool {
+    let pages = pages_of(range);
+    let advice = match write {
+        true => libc::MADV_POPULATE_WRITE,
+        false => libc::MADV_POPULATE_READ,
+    };
+    // SAFETY: this advice changes no contents, and the kernel checks the range.
+    unsafe { libc::madvise(pages.start as _, (pages.end - pages.start) as usize, advice) == 0 }
+}
+
+/// The range of `size` bytes at `start`, if a process could map it.
+pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
+    match start.checked_add(size) {
+        _ if start == 0 => Err(invalid!("the pointer is NULL, but the size is {size}")),
+        Some(end) if end <= ADDRESS_LIMIT => Ok(start..end),
+        _ => Err(invalid!("the {size} bytes at {start:#x} are not mapped")),
+    }
+}
+
+/// Checks that touching a `user_range` will not fault.
+pub fn check_access(range: &Range<u64>, write: bool) -> Result<()> {
+    if range.end - range.start <= PROBE_LIMIT && populate(range, write) {
+        return Ok(());
+    }
+    match areas(range)?.iter().find(|area| write && !area.writable) {
+        Some(area) => Err(invalid!(
+            "the memory at {:#x} is mapped read-only",
+            area.range.start.max(range.start)
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The areas that hold a `user_range`, in order, or an error if a part of it cannot be read.
+pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
+    let pages = pages_of(range);
+    let found = match File::open("/proc/self/maps") {
+        Ok(file) => {
+            let lines = BufReader::new(file)
+                .split(b'\n')
+                .map_while(|line| line.ok());
+            cover(&pages, lines)
+        }
+        Err(_) => probe(&pages),
+    };
+    match found.last().map_or(pages.start, |area| area.range.end) {
+        end if end == pages.end => Ok(found),
+        end => Err(invalid!(
+            "the {} bytes at {:#x} are not all mapped and readable: {:#x} is not",
+            range.end - range.start,
+            range.start,
+            end.max(range.start)
+        )),
+    }
+}
+
+/// Stands in for the list of mappings where /proc is missing or no descriptor is left.
+fn probe(pages: &Range<u64>) -> Vec<Area> {
+    let area = populate(pages, false).then(|| Area {
+        range: pages.clone(),
+        writable: populate(pages, true),
+        shared: None,
+    });
+    area.into_iter().collect()
+}
+
+/// The areas from the start of `pages` up to their end or the first hole.
+fn cover(pages: &Range<u64>, lines: impl Iterator<Item = Vec<u8>>) -> Vec<Area> {
+    let (mut found, mut next) = (Vec::new(), pages.start);
+    for line in lines {
+        let line = String::from_utf8_lossy(&line);
+        let Some((range, rest)) = parse_range(&line).filter(|(range, _)| range.end > next) else {
+            continue;
+        };
+        let wanted = next..range.end.min(pages.end);
+        match next
+            .checked_sub(range.start)
+            .and_then(|skipped| parse_area(wanted, skipped, rest))
+        {
+            Some(area) => {
+                next = area.range.end;
+                found.push(area);
+            }
+            None => break,
+        }
+        if next == pages.end {
+            break;
+        }
+    }
+    found
+}
+
+fn parse_range(line: &str) -> Option<(Range<u64>, &str)> {
+    let (range, rest) = line.split_once(' ')?;
+    let (start, end) = range.split_once('-')?;
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    Some((hex(start)?..hex(end)?, rest))
+}
+
+/// `None` if the area cannot be read.
+fn parse_area(range: Range<u64>, skipped: u64, fields: &str) -> Option<Area> {
+    let mut fields = fields.splitn(5, ' ');
+    let permissions = fields.next().filter(|text| text.starts_with('r'))?;
+    let offset = u64::from_str_radix(fields.next()?, 16).ok()?;
+    let mut identity = DefaultHasher::new();
+    (fields.next()?, fields.next()?).hash(&mut identity);
+    let shared = permissions.ends_with('s').then(|| SharedFile {
+        identity: identity.finish(),
+        offset: offset.wrapping_add(skipped),
+        path: fields.next().unwrap_or("").trim().to_owned(),
+    });
+    Some(Area {
+        range,
+        writable: permissions.contains('w'),
+        shared,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAPS: &str = "\
+1000-3000 rw-p 00000000 00:00 0 
+3000-6000 r--s 00002000 00:1a 77                 /dev/shm/a b (deleted)
+6000-7000 ---p 00000000 00:00 0 
+9000-a000 rw-s 00003000 00:1a 77                 /dev/shm/a b (deleted)";
+
+    fn covered(pages: Range<u64>) -> Vec<Area> {
+        cover(&pages, MAPS.lines().map(|line| line.into()))
+    }
+
+    #[test]
+    fn areas_stop_at_unreadable_pages_and_holes() {
+        let found = covered(0x2000..0xa000);
+        let found: Vec<_> = found
+            .iter()
+            .map(|a| (a.range.clone(), a.writable))
+            .collect();
+        assert_eq!(found, [(0x2000..0x3000, true), (0x3000..0x6000, false)]);
+        assert_eq!(covered(0x8000..0xa000), []);
+    }
+
+    #[test]
+    fn two_mappings_of_one_page_are_recognised() {
+        let (first, second) = (covered(0x4000..0x5000), covered(0x9000..0xa000));
+        assert_eq!(first[0].shared, second[0].shared);
+        assert!(first[0].shared.as_ref().unwrap().is_in_memory());
+    }
+}

@@ -1,0 +1,84 @@
+//! The host route, and every other copy that the CPU makes.
+//!
+//! The addresses here were checked when their work was enqueued. The library's memory is reused,
+//! and a registration is undone, only after that work; pageable memory has its call still waiting.
+
+use std::sync::Arc;
+
+use super::shape::{Pieces, Volume};
+use super::{End, Input, Resources};
+use crate::error::Result;
+use crate::memory::Place;
+use crate::os;
+
+/// Less than this is not worth waking a worker for.
+const MIN_PIECE: u64 = 2 << 20;
+const MAX_PIECE: u64 = 128 << 20;
+
+pub fn run(dst: End, src: Input, volume: Volume) {
+    match src {
+        Input::Memory(src) | Input::Capture(src) => copy(dst, src, volume),
+        Input::Pattern(pattern) => volume.rows(dst.pitch).for_each(|row| {
+            // SAFETY: see the module's comment.
+            unsafe { os::bytes::fill(dst.place.cpu + row, pattern.bytes(), volume.width) }
+        }),
+    }
+    if dst.place.owner.is_some() {
+        os::bytes::flush_writes();
+    }
+}
+
+pub fn copy(dst: End, src: End, volume: Volume) {
+    for (to, from) in volume.rows(dst.pitch).zip(volume.rows(src.pitch)) {
+        // SAFETY: see the module's comment.
+        unsafe { os::bytes::copy(dst.place.cpu + to, src.place.cpu + from, volume.width) };
+    }
+}
+
+/// Appends a volume's bytes.
+pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) {
+    let start = bytes.len();
+    bytes.resize(start + volume.bytes() as usize, 0);
+    copy(
+        End::dense(Place::unpinned(bytes[start..].as_mut_ptr() as u64), volume),
+        src,
+        volume,
+    );
+}
+
+/// A source that is valid while `bytes` is.
+pub fn source(bytes: &[u8], volume: Volume) -> End {
+    End::dense(Place::unpinned(bytes.as_ptr() as u64), volume)
+}
+
+/// As `run`, shared among the workers.
+pub fn run_shared(resources: &Arc<Resources>, dst: End, src: Input, volume: Volume) -> Result<()> {
+    let _activity = resources.health.begin()?;
+    if volume.bytes() <= MIN_PIECE {
+        run(dst, src, volume);
+        return Ok(());
+    }
+    let workers = &resources.supply.workers;
+    let unit = match src {
+        Input::Pattern(pattern) => pattern.size() * 64,
+        _ => 64,
+    };
+    let size = volume
+        .bytes()
+        .div_ceil(workers.limit())
+        .clamp(MIN_PIECE, MAX_PIECE);
+    let (pieces, health) = (
+        Pieces::new(volume, size.next_multiple_of(unit), unit),
+        resources.health.clone(),
+    );
+    workers.for_each(pieces.count(), move |index| {
+        let piece = pieces.get(index);
+        let src = match src {
+            Input::Memory(src) | Input::Capture(src) => Input::Memory(src.at(&piece)),
+            pattern => pattern,
+        };
+        health
+            .proceed()
+            .map(|()| run(dst.at(&piece), src, piece.volume))
+    })
+}

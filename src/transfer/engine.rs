@@ -1,0 +1,111 @@
+//! The engine route: the driver's copy commands. Bulk between host and device goes to the copy
+//! engines, and a device without the library's shaders does everything else this way too.
+
+use super::resources::Frame;
+use super::route::{BULK, SMALL};
+use super::shape::{Pattern, Pieces, Pitch, Volume};
+use super::{End, Input, Lane};
+use crate::error::Result;
+use crate::vulkan::{Commands, Engine, Region};
+
+/// Some drivers count a region's bytes in 32 bits.
+const MAX_REGION: u64 = 1 << 30;
+const MAX_REGIONS: usize = 4096;
+
+/// Small copies stay with the kernels, since changing queues costs a round trip to the host.
+pub fn engine_for(dst: &End, src: &End, volume: Volume) -> Engine {
+    match (dst.place.owner, src.place.owner) {
+        _ if volume.bytes() < BULK => Engine::Compute,
+        (Some(_), None) => Engine::Upload,
+        (None, Some(_)) => Engine::Download,
+        _ => Engine::Compute,
+    }
+}
+
+pub fn record(commands: &mut Commands, dst: End, src: End, volume: Volume) {
+    let (to, from) = (dst.view(), src.view());
+    let mut regions =
+        volume
+            .rows(dst.pitch)
+            .zip(volume.rows(src.pitch))
+            .map(|(dst_row, src_row)| Region {
+                dst_offset: to.offset + dst_row,
+                src_offset: from.offset + src_row,
+                size: volume.width,
+            });
+    loop {
+        let some: Vec<_> = regions.by_ref().take(MAX_REGIONS).collect();
+        if some.is_empty() {
+            break;
+        }
+        commands.copy(to.buffer, from.buffer, &some);
+    }
+}
+
+pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume) -> Result<()> {
+    let engine = match src {
+        Input::Pattern(pattern) => return set(lane, device, dst, pattern, volume),
+        Input::Memory(src) => engine_for(&dst, &src, volume),
+        Input::Capture(_) => Engine::Compute,
+    };
+    for piece in bounded(volume, MAX_REGION, 1).iter() {
+        if let (frame, Input::Memory(src)) = lane.step_from(device, engine, src, &piece)? {
+            record(&mut frame.commands, dst.at(&piece), src, piece.volume);
+        }
+    }
+    Ok(())
+}
+
+/// Pieces with rows of at most `max_width`, and few enough of them for one command.
+fn bounded(volume: Volume, max_width: u64, unit: u64) -> Pieces {
+    let max_bytes = if volume.width > max_width {
+        max_width
+    } else {
+        volume.width * MAX_REGIONS as u64
+    };
+    Pieces::new(volume, max_bytes, unit)
+}
+
+/// Copies one block of the pattern again and again, which works at any offset and pattern size.
+fn set(lane: &mut Lane, device: usize, dst: End, pattern: Pattern, volume: Volume) -> Result<()> {
+    let block: Vec<u8> = pattern
+        .repeated(volume.width.min(SMALL / pattern.size() * pattern.size()))
+        .collect();
+    let size = block.len() as u64;
+    let mut set_rows = |dst: End, rows: Volume| {
+        bounded(rows, size, 1).iter().try_for_each(|piece| {
+            let frame = lane.step(device, Engine::Compute, Frame::room_for(size))?;
+            let src = End::linear(frame.write(&block).place);
+            record(&mut frame.commands, dst.at(&piece), src, piece.volume);
+            Ok(())
+        })
+    };
+    if volume.width == size {
+        return set_rows(dst, volume);
+    }
+    for row in volume.rows(dst.pitch) {
+        let (blocks, rest) = (volume.width / size, volume.width % size);
+        let (place, pitch) = (
+            dst.place.advanced(row),
+            Pitch {
+                row: size,
+                slice: 0,
+            },
+        );
+        set_rows(
+            End { place, pitch },
+            Volume {
+                width: size,
+                height: blocks,
+                depth: 1,
+            },
+        )?;
+        if rest > 0 {
+            set_rows(
+                End::linear(place.advanced(blocks * size)),
+                Volume::linear(rest),
+            )?;
+        }
+    }
+    Ok(())
+}

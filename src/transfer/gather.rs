@@ -1,0 +1,244 @@
+//! The gather route: small copies are rows of a table, and one dispatch moves many.
+
+use std::ops::Range;
+
+use super::conflict::{self, Accesses};
+use super::order::{self, End, Input, Order};
+use super::resources::{Frame, TABLE_SIZE};
+use super::route::{Route, SMALL};
+use super::shape::Volume;
+use super::{Lane, Resources, cpu};
+use crate::error::Result;
+use crate::memory::Place;
+use crate::trace::Span;
+use crate::vulkan::Engine;
+
+const MAX_ROWS: usize = 1024;
+const MAX_CAPTURED: usize = 192 << 10;
+/// As in gather.comp.
+const ENTRY_SIZE: u64 = 24;
+/// Long rows are split so that a dispatch has about this many workgroups, if the limits allow.
+const WANTED_GROUPS: u64 = 1024;
+const MIN_ENTRY_BYTES: u64 = 4 << 10;
+const MAX_ENTRY_BYTES: u64 = 32 << 10;
+
+/// What a row's `src` is.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    DeviceAddress,
+    /// An offset into the captured bytes.
+    Captured,
+    /// As `Captured`, but the bytes are a pattern's.
+    Pattern,
+    /// A host address, which the CPU reads when the stream gets there.
+    Unpinned,
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    dst: u64,
+    dst_key: u64,
+    src: u64,
+    src_key: u64,
+    size: u32,
+    origin: Origin,
+}
+
+/// Consecutive small copies and sets of one stream.
+pub struct Rows {
+    device: usize,
+    route: Route,
+    cause: Option<&'static str>,
+    rows: Vec<Row>,
+    captured: Vec<u8>,
+}
+
+impl Accesses for Row {
+    fn written(&self) -> Range<u64> {
+        self.dst_key..self.dst_key + u64::from(self.size)
+    }
+
+    fn read(&self) -> Option<Range<u64>> {
+        let in_memory = matches!(self.origin, Origin::DeviceAddress | Origin::Unpinned);
+        in_memory.then(|| self.src_key..self.src_key + u64::from(self.size))
+    }
+}
+
+impl Rows {
+    /// Whether an order with this route travels as a row. Small staged uploads do, since a table is
+    /// as good a bounce buffer as any.
+    #[inline]
+    pub fn carry(resources: &Resources, order: &Order, route: Route) -> bool {
+        match (route, order.dst.place.owner) {
+            (Route::Gather, _) => true,
+            (Route::Staged, Some(device)) => {
+                order.volume.is_linear()
+                    && order.volume.width <= SMALL
+                    && resources.gear[usize::from(device)].has_shaders()
+            }
+            _ => false,
+        }
+    }
+
+    /// `is_burst` tells that the rows before these filled their table.
+    pub fn new(order: &Order, route: Route, device: usize, is_burst: bool) -> Self {
+        Self {
+            device,
+            route,
+            cause: order.cause,
+            rows: Vec::with_capacity(if is_burst { MAX_ROWS } else { 16 }),
+            captured: Vec::new(),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows.len() == MAX_ROWS
+    }
+
+    #[inline]
+    pub fn accept(&self, order: &Order, route: Route, device: usize) -> bool {
+        (self.device, self.route, self.cause) == (device, route, order.cause)
+            && !self.is_full()
+            && self.captured.len() < MAX_CAPTURED
+    }
+
+    #[inline]
+    pub fn push(&mut self, order: &Order) {
+        let offset = self.captured.len() as u64;
+        let (origin, src, src_key) = match &order.src {
+            Input::Memory(End { place, .. }) => match place.view {
+                Some(view) => (Origin::DeviceAddress, view.address, place.key),
+                None => (Origin::Unpinned, place.cpu, place.key),
+            },
+            Input::Capture(src) => {
+                cpu::capture(&mut self.captured, *src, order.volume);
+                (Origin::Captured, offset, 0)
+            }
+            Input::Pattern(pattern) => {
+                self.captured.extend(pattern.repeated(order.volume.width));
+                (Origin::Pattern, offset, 0)
+            }
+        };
+        self.rows.push(Row {
+            dst: order.dst.view().address,
+            dst_key: order.dst.place.key,
+            src,
+            src_key,
+            size: order.volume.width as u32,
+            origin,
+        });
+    }
+
+    /// Takes back the latest rows.
+    pub fn remove_last(&mut self, count: usize) {
+        self.rows.truncate(self.rows.len() - count);
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = Range<u64>> {
+        self.rows
+            .iter()
+            .flat_map(|row| row.read().into_iter().chain([row.written()]))
+    }
+
+    pub(super) fn spans(&self) -> impl Iterator<Item = Span<'static>> {
+        let span = |row: &Row| {
+            order::span(
+                row.origin == Origin::Pattern,
+                row.size.into(),
+                self.route,
+                self.cause,
+            )
+        };
+        self.rows.iter().map(span)
+    }
+
+    pub(super) fn run(&self, lane: &mut Lane) -> Result<()> {
+        let resources = lane.resources.clone();
+        if self.route == Route::Staged {
+            lane.finish()?;
+        }
+        let _activity = resources.health.begin()?;
+        let bytes: u64 = self.rows.iter().map(|row| u64::from(row.size)).sum();
+        let entry_bytes = (bytes / WANTED_GROUPS)
+            .next_power_of_two()
+            .clamp(MIN_ENTRY_BYTES, MAX_ENTRY_BYTES);
+        let pipeline = &resources.gear[self.device].shaders().gather;
+        let mut table = Vec::new();
+        for mut wave in conflict::waves(&self.rows) {
+            while !wave.is_empty() {
+                let (count, room) = fitting(wave, entry_bytes);
+                let frame = lane.step(self.device, Engine::Compute, room)?;
+                table.clear();
+                table.reserve(count * ENTRY_SIZE as usize);
+                for row in &wave[..count] {
+                    append_entries(
+                        &mut table,
+                        row,
+                        self.source_address(row, frame),
+                        entry_bytes,
+                    );
+                }
+                let address = frame.write(&table).view().address;
+                let groups = (table.len() as u64 / ENTRY_SIZE) as u32;
+                frame
+                    .commands
+                    .dispatch(pipeline, &address.to_ne_bytes(), [groups, 1, 1]);
+                wave = &wave[count..];
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the device finds a row's bytes. Those that it cannot reach go into the frame.
+    #[inline]
+    fn source_address(&self, row: &Row, frame: &mut Frame) -> u64 {
+        let staged = match row.origin {
+            Origin::DeviceAddress => return row.src,
+            Origin::Unpinned => frame.stage(
+                End::linear(Place::unpinned(row.src)),
+                Volume::linear(row.size.into()),
+            ),
+            Origin::Captured | Origin::Pattern => {
+                frame.write(&self.captured[row.src as usize..][..row.size as usize])
+            }
+        };
+        staged.view().address
+    }
+}
+
+/// How many of the rows fit into one table, and the room that they need.
+fn fitting(rows: &[Row], entry_bytes: u64) -> (usize, u64) {
+    let mut room = Frame::room_for(0);
+    for (count, row) in rows.iter().enumerate() {
+        let size = u64::from(row.size);
+        let staged = if row.origin == Origin::DeviceAddress {
+            0
+        } else {
+            Frame::room_for(size)
+        };
+        let entries = (size + entry_bytes - 1) >> entry_bytes.trailing_zeros();
+        match room + staged + entries * ENTRY_SIZE {
+            needed if needed > TABLE_SIZE => return (count, room),
+            needed => room = needed,
+        }
+    }
+    (rows.len(), room)
+}
+
+#[inline]
+fn append_entries(table: &mut Vec<u8>, row: &Row, src: u64, entry_bytes: u64) {
+    let (mut offset, size) = (0, u64::from(row.size));
+    while offset < size {
+        let entry = [
+            row.dst + offset,
+            src + offset,
+            entry_bytes.min(size - offset),
+        ];
+        table.extend_from_slice(entry.map(u64::to_le_bytes).as_flattened());
+        offset += entry_bytes;
+    }
+}

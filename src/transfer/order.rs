@@ -1,0 +1,168 @@
+//! A copy or set whose pointers are resolved.
+
+use vkferry_abi::VKF_DEVICE_GATHER;
+
+use super::route::{self, Route, Side};
+use super::shape::{Pattern, Piece, Pitch, Volume};
+use super::{Resources, cpu};
+use crate::memory::Place;
+use crate::trace::Span;
+use crate::vulkan::View;
+
+/// Where a volume lies. The view is its owner's, or else that of the other end's owner.
+#[derive(Clone, Copy, Debug)]
+pub struct End {
+    pub place: Place,
+    pub pitch: Pitch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Input {
+    Memory(End),
+    /// Pageable memory that is read when the order is enqueued.
+    Capture(End),
+    Pattern(Pattern),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Order {
+    pub dst: End,
+    pub src: Input,
+    pub volume: Volume,
+    /// Why the library moves these bytes, if the caller did not ask for it.
+    pub cause: Option<&'static str>,
+}
+
+impl End {
+    #[inline]
+    pub fn linear(place: Place) -> Self {
+        let pitch = Pitch::default();
+        Self { place, pitch }
+    }
+
+    pub fn dense(place: Place, volume: Volume) -> Self {
+        let pitch = volume.dense();
+        Self { place, pitch }
+    }
+
+    pub fn at(self, piece: &Piece) -> Self {
+        let place = self.place.advanced(piece.offset(self.pitch));
+        Self { place, ..self }
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> View {
+        self.place
+            .view
+            .expect("the route's device reaches this end")
+    }
+
+    #[inline]
+    fn side(&self) -> Side {
+        match (self.place.owner, self.place.view) {
+            (Some(device), _) => Side::Device(device),
+            (None, Some(_)) => Side::Pinned,
+            (None, None) => Side::Unpinned,
+        }
+    }
+}
+
+impl Input {
+    #[inline]
+    fn side(&self) -> Side {
+        match self {
+            Self::Memory(end) => end.side(),
+            Self::Capture(_) => Side::Captured,
+            Self::Pattern(_) => Side::Pattern,
+        }
+    }
+}
+
+impl Order {
+    #[inline]
+    pub fn copy(dst: Place, src: Place, size: u64) -> Self {
+        Self {
+            dst: End::linear(dst),
+            src: Input::Memory(End::linear(src)),
+            volume: Volume::linear(size),
+            cause: None,
+        }
+    }
+
+    /// The device that does the work; of two, the destination's.
+    #[inline]
+    pub fn device(&self) -> Option<usize> {
+        match (self.dst.side(), self.src.side()) {
+            (Side::Device(device), _) | (_, Side::Device(device)) => Some(device.into()),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn route(&self, resources: &Resources) -> Route {
+        let shaders = self
+            .device()
+            .is_some_and(|device| resources.gear[device].device.has(VKF_DEVICE_GATHER));
+        route::choose(
+            self.dst.side(),
+            self.src.side(),
+            self.volume.bytes(),
+            self.volume.is_linear(),
+            shaders,
+        )
+    }
+
+    #[inline]
+    pub fn immediate_route(&self) -> Option<Route> {
+        let route = route::choose_immediate(
+            self.dst.side(),
+            self.dst.place.cpu != 0,
+            self.src.side(),
+            self.volume.bytes(),
+        );
+        route.filter(|_| self.volume.is_linear())
+    }
+
+    /// Does the work on this thread, by the `immediate_route`.
+    pub fn run_now(&self) {
+        cpu::run(self.dst, self.src, self.volume);
+    }
+
+    /// Whether the bytes pass through memory of the library's on this route.
+    #[inline]
+    pub fn bounces(&self, route: Route) -> bool {
+        match route {
+            Route::Staged | Route::Peer => true,
+            Route::Host | Route::Mapped => false,
+            _ => matches!(self.src, Input::Capture(_)),
+        }
+    }
+
+    pub fn span(&self, route: Route) -> Span<'static> {
+        span(
+            matches!(self.src, Input::Pattern(_)),
+            self.volume.bytes(),
+            route,
+            self.cause,
+        )
+    }
+}
+
+pub(super) fn span(
+    is_set: bool,
+    bytes: u64,
+    route: Route,
+    cause: Option<&'static str>,
+) -> Span<'static> {
+    let name = match cause {
+        Some(_) => "migrate",
+        None if is_set => "set",
+        None => "copy",
+    };
+    let traffic = Some((bytes, route.text()));
+    Span {
+        name,
+        traffic,
+        cause,
+    }
+}

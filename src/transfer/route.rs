@@ -1,0 +1,156 @@
+//! The choice of a route. Pure.
+
+use std::ffi::CStr;
+
+use vkferry_abi::*;
+
+/// From this size on, a copy gets a command of its own.
+pub const BULK: u64 = 1 << 20;
+/// The most bytes that the CPU copies within a call, or into a dispatch's table.
+pub const SMALL: u64 = 64 << 10;
+/// The largest set that is written out and gathered.
+const TINY_SET: u64 = 1 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+pub enum Route {
+    Host = VKF_ROUTE_HOST,
+    Mapped = VKF_ROUTE_MAPPED,
+    Gather = VKF_ROUTE_GATHER,
+    Engine = VKF_ROUTE_ENGINE,
+    Shader = VKF_ROUTE_SHADER,
+    Staged = VKF_ROUTE_STAGED,
+    Peer = VKF_ROUTE_PEER,
+}
+
+impl Route {
+    pub const ALL: [Self; 7] = [
+        Self::Host,
+        Self::Mapped,
+        Self::Gather,
+        Self::Engine,
+        Self::Shader,
+        Self::Staged,
+        Self::Peer,
+    ];
+
+    pub fn from_abi(route: u32) -> Option<Self> {
+        Self::ALL.get(route as usize).copied()
+    }
+
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Host => c"host",
+            Self::Mapped => c"mapped",
+            Self::Gather => c"gather",
+            Self::Engine => c"engine",
+            Self::Shader => c"shader",
+            Self::Staged => c"staged",
+            Self::Peer => c"peer",
+        }
+    }
+
+    pub fn text(self) -> &'static str {
+        self.name().to_str().unwrap_or_default()
+    }
+}
+
+/// One side of a copy or set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Device(u8),
+    /// Near the CPU, and reached by the other side's device.
+    Pinned,
+    Unpinned,
+    /// Bytes taken at the call.
+    Captured,
+    Pattern,
+}
+
+/// The route of queued work. `shaders` tells whether the library's shaders run on the device.
+#[inline]
+pub fn choose(dst: Side, src: Side, bytes: u64, linear: bool, shaders: bool) -> Route {
+    use Side::*;
+    match (dst, src) {
+        (Device(to), Device(from)) if to != from => Route::Peer,
+        (Device(_), Unpinned) | (Unpinned, Device(_)) => Route::Staged,
+        (Device(_), _) | (_, Device(_)) => match (dst, src) {
+            _ if !shaders => Route::Engine,
+            _ if !linear => Route::Shader,
+            (_, Pattern) if bytes > TINY_SET => Route::Shader,
+            _ if bytes < BULK => Route::Gather,
+            (Device(_), Device(_)) => Route::Shader,
+            _ => Route::Engine,
+        },
+        _ => Route::Host,
+    }
+}
+
+/// The route by which the calling thread can do the work at once, if its stream is idle.
+#[inline]
+pub fn choose_immediate(dst: Side, dst_is_mapped: bool, src: Side, bytes: u64) -> Option<Route> {
+    match (dst, src) {
+        _ if bytes > SMALL => None,
+        // Reading a device's memory through the bus is slower than asking the device.
+        (_, Side::Device(_)) | (Side::Device(_), Side::Pattern) => None,
+        (Side::Device(_), _) => dst_is_mapped.then_some(Route::Mapped),
+        _ => Some(Route::Host),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::Side::*;
+    use super::*;
+    use crate::testing::seeded;
+
+    const MEMORY: &[Side] = &[Device(0), Device(1), Pinned, Unpinned];
+    const SOURCES: &[Side] = &[Device(0), Device(1), Pinned, Unpinned, Captured, Pattern];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, ..seeded() })]
+        #[test]
+        fn a_route_can_reach_both_sides(
+            dst in select(MEMORY), src in select(SOURCES), bits in 0..33, linear: bool, shaders: bool
+        ) {
+            let mut devices: Vec<_> = [dst, src].into_iter().filter(|side| matches!(side, Device(_))).collect();
+            devices.dedup();
+            let pinned = dst != Unpinned && src != Unpinned;
+            let bytes = 1 << bits;
+            prop_assert!(match choose(dst, src, bytes, linear, shaders) {
+                Route::Host => devices.is_empty(),
+                Route::Peer => devices.len() == 2,
+                Route::Staged => devices.len() == 1 && !pinned,
+                Route::Engine => devices.len() == 1 && pinned,
+                Route::Shader => devices.len() == 1 && pinned && shaders,
+                Route::Gather => devices.len() == 1 && pinned && shaders && linear && bytes < BULK,
+                Route::Mapped => false,
+            }, "the route cannot do this work");
+        }
+    }
+
+    #[test]
+    fn routes_change_at_their_thresholds() {
+        let route = |src, bytes| choose(Device(0), src, bytes, true, true);
+        assert_eq!(
+            [route(Pinned, BULK - 1), route(Pinned, BULK)],
+            [Route::Gather, Route::Engine]
+        );
+        assert_eq!(
+            [route(Device(0), BULK - 1), route(Device(0), BULK)],
+            [Route::Gather, Route::Shader]
+        );
+        assert_eq!(
+            [route(Pattern, TINY_SET), route(Pattern, TINY_SET + 1)],
+            [Route::Gather, Route::Shader]
+        );
+        let immediate = |bytes| choose_immediate(Device(0), true, Pinned, bytes);
+        assert_eq!(
+            [immediate(SMALL), immediate(SMALL + 1)],
+            [Some(Route::Mapped), None]
+        );
+    }
+}

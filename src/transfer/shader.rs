@@ -1,0 +1,111 @@
+//! The shader route: one dispatch copies or sets a whole volume.
+
+use std::sync::Arc;
+
+use vkferry_abi::VkfConstant;
+
+use super::shape::{Pattern, Pieces, Volume};
+use super::{End, Input, Lane};
+use crate::error::Result;
+use crate::vulkan::{Commands, Device, Engine, Pipeline};
+
+/// The shader counts in 32 bits.
+const MAX_DISPATCH_BYTES: u64 = 1 << 30;
+const GROUP_SIZE: u64 = 256;
+const MAX_GROUPS: u64 = 65535;
+
+pub struct Shaders {
+    pub gather: Pipeline,
+    /// By whether it sets, then by whether the volume is linear.
+    volume: [[Pipeline; 2]; 2],
+}
+
+impl Shaders {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let compile = |bytes: &[u8], constants: &[VkfConstant]| {
+            let words: Vec<_> = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u32::from_le_bytes)
+                .collect();
+            Pipeline::new(device, &words, c"main", constants)
+        };
+        let volume = |set, linear| {
+            let constants =
+                [(0, set), (1, linear)].map(|(id, value)| VkfConstant { id, size: 4, value });
+            compile(include_bytes!("../shaders/volume.spv"), &constants)
+        };
+        Ok(Self {
+            gather: compile(include_bytes!("../shaders/gather.spv"), &[])?,
+            volume: [
+                [volume(0, 0)?, volume(0, 1)?],
+                [volume(1, 0)?, volume(1, 1)?],
+            ],
+        })
+    }
+
+    /// Records a volume of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
+    pub fn record(&self, commands: &mut Commands, dst: End, src: Input, volume: Volume) {
+        let (src, pattern) = match src {
+            Input::Memory(src) | Input::Capture(src) => (src, None),
+            Input::Pattern(pattern) => (dst, Some(pattern)),
+        };
+        // A row can begin anywhere in a slot.
+        let lead = if volume.is_linear() {
+            dst.view().address % 16
+        } else {
+            15
+        };
+        let slots_per_row = (lead + volume.width).div_ceil(16);
+        let slots = slots_per_row * volume.height * volume.depth;
+
+        // As Args in volume.comp.
+        let repeated = pattern.unwrap_or(Pattern::byte(0));
+        let mut args: Vec<u8> = Vec::with_capacity(128);
+        args.extend(repeated.repeated(32));
+        for end in [dst, src] {
+            args.extend(
+                [end.view().address, end.pitch.row, end.pitch.slice]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
+            );
+        }
+        let counts = [
+            volume.width,
+            volume.height,
+            slots_per_row,
+            slots,
+            repeated.size(),
+        ];
+        args.extend(
+            counts
+                .map(|count| (count as u32).to_le_bytes())
+                .as_flattened(),
+        );
+
+        let pipeline =
+            &self.volume[usize::from(pattern.is_some())][usize::from(volume.is_linear())];
+        let groups = slots.div_ceil(GROUP_SIZE).min(MAX_GROUPS);
+        commands.dispatch(pipeline, &args, [groups as u32, 1, 1]);
+    }
+}
+
+pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume) -> Result<()> {
+    let resources = lane.resources.clone();
+    let unit = match src {
+        Input::Pattern(pattern) => pattern.size() * 16,
+        _ => 16,
+    };
+    for piece in Pieces::new(volume, MAX_DISPATCH_BYTES, unit).iter() {
+        let (frame, src) = lane.step_from(device, Engine::Compute, src, &piece)?;
+        resources.gear[device].shaders().record(
+            &mut frame.commands,
+            dst.at(&piece),
+            src,
+            piece.volume,
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! What a device's features and extensions let a SPIR-V module declare.
+
+use std::ffi::CStr;
+
+use ash::vk::{self, SubgroupFeatureFlags as Subgroup};
+use spirv::Capability::{self, *};
+
+use super::Adapter;
+use super::features::Enabled;
+
+/// Part of Vulkan 1.2.
+const CORE_EXTENSIONS: [&str; 14] = [
+    "SPV_KHR_variable_pointers",
+    "SPV_KHR_storage_buffer_storage_class",
+    "SPV_KHR_16bit_storage",
+    "SPV_KHR_8bit_storage",
+    "SPV_KHR_float_controls",
+    "SPV_KHR_no_integer_wrap_decoration",
+    "SPV_KHR_physical_storage_buffer",
+    "SPV_KHR_vulkan_memory_model",
+    "SPV_KHR_device_group",
+    "SPV_EXT_descriptor_indexing",
+    "SPV_EXT_physical_storage_buffer",
+    "SPV_GOOGLE_decorate_string",
+    "SPV_GOOGLE_hlsl_functionality1",
+    "SPV_GOOGLE_user_type",
+];
+
+/// A Vulkan extension, with the SPIR-V extension and the capabilities that it brings.
+const BY_EXTENSION: [(&CStr, &str, &[Capability]); 11] = [
+    (
+        c"VK_KHR_shader_non_semantic_info",
+        "SPV_KHR_non_semantic_info",
+        &[],
+    ),
+    (
+        c"VK_EXT_shader_atomic_float",
+        "SPV_EXT_shader_atomic_float_add",
+        &[],
+    ),
+    (
+        c"VK_EXT_shader_atomic_float2",
+        "SPV_EXT_shader_atomic_float16_add",
+        &[AtomicFloat16AddEXT],
+    ),
+    (
+        c"VK_EXT_shader_atomic_float2",
+        "SPV_EXT_shader_atomic_float_min_max",
+        &[
+            AtomicFloat16MinMaxEXT,
+            AtomicFloat32MinMaxEXT,
+            AtomicFloat64MinMaxEXT,
+        ],
+    ),
+    (
+        c"VK_KHR_shader_clock",
+        "SPV_KHR_shader_clock",
+        &[ShaderClockKHR],
+    ),
+    (
+        c"VK_KHR_cooperative_matrix",
+        "SPV_KHR_cooperative_matrix",
+        &[CooperativeMatrixKHR],
+    ),
+    (c"VK_KHR_ray_query", "SPV_KHR_ray_query", &[RayQueryKHR]),
+    (
+        c"VK_KHR_shader_subgroup_rotate",
+        "SPV_KHR_subgroup_rotate",
+        &[GroupNonUniformRotateKHR],
+    ),
+    (
+        c"VK_KHR_shader_maximal_reconvergence",
+        "SPV_KHR_maximal_reconvergence",
+        &[],
+    ),
+    (
+        c"VK_KHR_shader_subgroup_uniform_control_flow",
+        "SPV_KHR_subgroup_uniform_control_flow",
+        &[],
+    ),
+    (
+        c"VK_KHR_workgroup_memory_explicit_layout",
+        "SPV_KHR_workgroup_memory_explicit_layout",
+        &[
+            WorkgroupMemoryExplicitLayoutKHR,
+            WorkgroupMemoryExplicitLayout8BitAccessKHR,
+            WorkgroupMemoryExplicitLayout16BitAccessKHR,
+        ],
+    ),
+];
+
+pub struct SpirvSupport {
+    pub version: (u8, u8),
+    pub capabilities: Vec<Capability>,
+    pub extensions: Vec<&'static str>,
+}
+
+impl SpirvSupport {
+    pub(super) fn of(adapter: &Adapter, enabled: &Enabled) -> Self {
+        let features = &enabled.features;
+        let (core, v11, v12, floats) = (
+            &features.core,
+            &features.v11,
+            &features.v12,
+            &features.atomic_float,
+        );
+        let subgroups = |operation| adapter.subgroup_operations.contains(operation).into();
+        let dot_product = [
+            DotProduct,
+            DotProductInputAll,
+            DotProductInput4x8Bit,
+            DotProductInput4x8BitPacked,
+        ];
+        let by_feature: [(vk::Bool32, &[Capability]); 28] = [
+            (
+                vk::TRUE,
+                &[Matrix, Shader, DeviceGroup, PhysicalStorageBufferAddresses],
+            ),
+            (core.shader_float64, &[Float64]),
+            (core.shader_int64, &[Int64]),
+            (core.shader_int16, &[Int16]),
+            (v11.storage_buffer16_bit_access, &[StorageBuffer16BitAccess]),
+            (
+                v11.uniform_and_storage_buffer16_bit_access,
+                &[UniformAndStorageBuffer16BitAccess],
+            ),
+            (v11.storage_push_constant16, &[StoragePushConstant16]),
+            (
+                v11.variable_pointers_storage_buffer,
+                &[VariablePointersStorageBuffer],
+            ),
+            (v11.variable_pointers, &[VariablePointers]),
+            (v12.storage_buffer8_bit_access, &[StorageBuffer8BitAccess]),
+            (
+                v12.uniform_and_storage_buffer8_bit_access,
+                &[UniformAndStorageBuffer8BitAccess],
+            ),
+            (v12.storage_push_constant8, &[StoragePushConstant8]),
+            (v12.shader_buffer_int64_atomics, &[Int64Atomics]),
+            (v12.shader_float16, &[Float16]),
+            (v12.shader_int8, &[Int8]),
+            (v12.vulkan_memory_model, &[VulkanMemoryModel]),
+            (
+                v12.vulkan_memory_model_device_scope,
+                &[VulkanMemoryModelDeviceScope],
+            ),
+            (features.v13.shader_integer_dot_product, &dot_product),
+            (
+                floats.shader_buffer_float32_atomic_add,
+                &[AtomicFloat32AddEXT],
+            ),
+            (
+                floats.shader_buffer_float64_atomic_add,
+                &[AtomicFloat64AddEXT],
+            ),
+            (subgroups(Subgroup::BASIC), &[GroupNonUniform]),
+            (subgroups(Subgroup::VOTE), &[GroupNonUniformVote]),
+            (
+                subgroups(Subgroup::ARITHMETIC),
+                &[GroupNonUniformArithmetic],
+            ),
+            (subgroups(Subgroup::BALLOT), &[GroupNonUniformBallot]),
+            (subgroups(Subgroup::SHUFFLE), &[GroupNonUniformShuffle]),
+            (
+                subgroups(Subgroup::SHUFFLE_RELATIVE),
+                &[GroupNonUniformShuffleRelative],
+            ),
+            (subgroups(Subgroup::CLUSTERED), &[GroupNonUniformClustered]),
+            (subgroups(Subgroup::QUAD), &[GroupNonUniformQuad]),
+        ];
+        let offered = by_feature.iter().filter(|(feature, _)| *feature != 0);
+        let mut support = Self {
+            version: (1, 5),
+            capabilities: offered.flat_map(|(_, list)| *list).copied().collect(),
+            extensions: CORE_EXTENSIONS.to_vec(),
+        };
+        support.capabilities.extend(&adapter.float_controls);
+        if adapter.usable_version >= vk::API_VERSION_1_3 {
+            support.version = (1, 6);
+            support
+                .extensions
+                .extend(["SPV_KHR_integer_dot_product", "SPV_KHR_non_semantic_info"]);
+        }
+        for (name, extension, capabilities) in BY_EXTENSION {
+            if enabled.has_extension(name) {
+                support.extensions.push(extension);
+                support.capabilities.extend(capabilities);
+            }
+        }
+        support
+    }
+}
+
+/// The rounding and denormal modes that a device offers for some width of float.
+pub(super) fn float_controls(v12: &vk::PhysicalDeviceVulkan12Properties) -> Vec<Capability> {
+    let modes = [
+        (
+            DenormPreserve,
+            v12.shader_denorm_preserve_float32 | v12.shader_denorm_preserve_float64,
+        ),
+        (
+            DenormFlushToZero,
+            v12.shader_denorm_flush_to_zero_float32 | v12.shader_denorm_flush_to_zero_float64,
+        ),
+        (
+            RoundingModeRTE,
+            v12.shader_rounding_mode_rte_float32 | v12.shader_rounding_mode_rte_float64,
+        ),
+        (
+            RoundingModeRTZ,
+            v12.shader_rounding_mode_rtz_float32 | v12.shader_rounding_mode_rtz_float64,
+        ),
+        (
+            SignedZeroInfNanPreserve,
+            v12.shader_signed_zero_inf_nan_preserve_float32,
+        ),
+    ];
+    modes
+        .into_iter()
+        .filter(|mode| mode.1 != 0)
+        .map(|mode| mode.0)
+        .collect()
+}

@@ -1,0 +1,274 @@
+//! A physical device: what it is and what it offers.
+
+use std::cmp::Reverse;
+use std::ffi::{CStr, CString};
+
+use ash::vk;
+use vkferry_abi::*;
+
+use super::Named;
+use super::features::Features;
+use super::instance::Instance;
+use super::memory_types::MemoryTypes;
+use crate::error::Result;
+
+/// Arguments are padded to this size at each launch, so more is not free.
+const MAX_ARGS_SIZE: u32 = 256;
+
+pub struct Adapter {
+    pub index: u32,
+    pub name: String,
+    pub driver: String,
+    pub uuid: [u8; 16],
+    pub vendor_id: u32,
+    pub device_id: u32,
+    pub vulkan_version: u32,
+    pub subgroup_size: u32,
+    pub max_group_count: [u32; 3],
+    pub max_group_size: [u32; 3],
+    pub max_group_invocations: u32,
+    pub max_shared_memory: u32,
+    pub max_args_size: u32,
+    pub max_allocation_size: u64,
+    pub max_allocation_count: u32,
+    pub memory: MemoryTypes,
+    /// `VKF_DEVICE_*` bits, with nothing disabled.
+    flags: u32,
+    kind: vk::PhysicalDeviceType,
+    pub(super) instance: &'static Instance,
+    pub(super) physical: vk::PhysicalDevice,
+    /// The version that both the instance and the device have.
+    pub(super) usable_version: u32,
+    pub(super) extensions: Vec<CString>,
+    pub(super) features: Features,
+    pub(super) subgroup_operations: vk::SubgroupFeatureFlags,
+    pub(super) float_controls: Vec<spirv::Capability>,
+    pub(super) compute: Family,
+    pub(super) transfer: Option<Family>,
+    pub(super) max_buffer_size: u64,
+    pub(super) sparse_address_space: u64,
+    pub(super) import_alignment: u64,
+    pub(super) timestamp_period: f32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Family {
+    pub index: u32,
+    pub queues: u32,
+    pub sparse: bool,
+    pub timestamp_bits: u32,
+}
+
+fn text(name: std::result::Result<&CStr, impl Sized>) -> String {
+    name.unwrap_or(c"").to_string_lossy().into_owned()
+}
+
+/// The families for kernels and for the copy engines.
+fn choose_families(all: &[vk::QueueFamilyProperties]) -> (Option<Family>, Option<Family>) {
+    use vk::QueueFlags as Q;
+    let find = |wanted: Q, unwanted: Q| {
+        let fits = |family: &vk::QueueFamilyProperties| {
+            family.queue_flags.contains(wanted) && !family.queue_flags.intersects(unwanted)
+        };
+        all.iter().position(fits).map(|index| Family {
+            index: index as u32,
+            queues: all[index].queue_count,
+            sparse: all[index].queue_flags.contains(Q::SPARSE_BINDING),
+            timestamp_bits: all[index].timestamp_valid_bits,
+        })
+    };
+    let compute = find(Q::COMPUTE, Q::GRAPHICS).or_else(|| find(Q::COMPUTE, Q::empty()));
+    let special = Q::VIDEO_DECODE_KHR | Q::VIDEO_ENCODE_KHR | Q::OPTICAL_FLOW_NV;
+    (
+        compute,
+        find(Q::TRANSFER, Q::GRAPHICS | Q::COMPUTE | special),
+    )
+}
+
+impl Adapter {
+    /// The inner error says why the device is of no use.
+    pub(super) fn inspect(
+        instance: &'static Instance,
+        physical: vk::PhysicalDevice,
+    ) -> Result<std::result::Result<Self, String>> {
+        let raw = &instance.raw;
+        // SAFETY: `physical` belongs to the instance, and these only read.
+        let (basic, families, memory, extensions) = unsafe {
+            (
+                raw.get_physical_device_properties(physical),
+                raw.get_physical_device_queue_family_properties(physical),
+                raw.get_physical_device_memory_properties(physical),
+                raw.enumerate_device_extension_properties(physical),
+            )
+        };
+        let name = text(basic.device_name_as_c_str());
+        let extensions = extensions.named("vkEnumerateDeviceExtensionProperties")?;
+        let extensions = extensions
+            .iter()
+            .filter_map(|e| e.extension_name_as_c_str().ok());
+        let extensions: Vec<CString> = extensions.map(CStr::to_owned).collect();
+        let has = |name: &CStr| extensions.iter().any(|known| **known == *name);
+
+        let usable_version = basic.api_version.min(instance.version);
+        if usable_version < vk::API_VERSION_1_2 {
+            return Ok(Err(format!("{name} is older than Vulkan 1.2")));
+        }
+        let features = Features::supported(instance, physical, usable_version, &has);
+        if !features.meet_the_floor() {
+            return Ok(Err(format!(
+                "{name} lacks timeline semaphores or buffer device addresses"
+            )));
+        }
+        let (Some(compute), transfer) = choose_families(&families) else {
+            return Ok(Err(format!("{name} has no compute queue")));
+        };
+
+        let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
+        let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
+        let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+        let mut chain = vk::PhysicalDeviceProperties2::default()
+            .push_next(&mut v11)
+            .push_next(&mut v12);
+        if usable_version >= vk::API_VERSION_1_3 {
+            chain = chain.push_next(&mut v13);
+        }
+        if has(ash::ext::external_memory_host::NAME) {
+            chain = chain.push_next(&mut import);
+        }
+        // SAFETY: the chain has only structs that the device knows.
+        unsafe { raw.get_physical_device_properties2(physical, &mut chain) };
+
+        let memory = MemoryTypes::new(&memory);
+        let kind = basic.device_type;
+        let binds_sparsely = compute.sparse || transfer.is_some_and(|family| family.sparse);
+        let offers = [
+            (VKF_DEVICE_SOFTWARE, kind == vk::PhysicalDeviceType::CPU),
+            (
+                VKF_DEVICE_UNIFIED,
+                kind != vk::PhysicalDeviceType::DISCRETE_GPU && memory.is_unified(),
+            ),
+            (
+                VKF_DEVICE_HOST_IMPORT,
+                has(ash::ext::external_memory_host::NAME),
+            ),
+            (VKF_DEVICE_MAPPED, memory.is_all_mapped()),
+            (
+                VKF_DEVICE_SPARSE,
+                binds_sparsely && features.core.sparse_binding != 0,
+            ),
+            (
+                VKF_DEVICE_GATHER,
+                features.v12.storage_buffer8_bit_access != 0
+                    && basic.limits.max_compute_work_group_size[0]
+                        .min(basic.limits.max_compute_work_group_invocations)
+                        >= 256,
+            ),
+            (VKF_DEVICE_COPY_ENGINES, transfer.is_some()),
+            (VKF_DEVICE_TIMESTAMPS, compute.timestamp_bits > 0),
+            (
+                VKF_DEVICE_EXPORT,
+                has(ash::khr::external_memory_fd::NAME) && can_export(instance, physical),
+            ),
+            (VKF_DEVICE_INT64, features.core.shader_int64 != 0),
+            (VKF_DEVICE_FLOAT64, features.core.shader_float64 != 0),
+        ];
+        let limits = &basic.limits;
+        Ok(Ok(Self {
+            index: 0,
+            name,
+            driver: format!(
+                "{} {}",
+                text(v12.driver_name_as_c_str()),
+                text(v12.driver_info_as_c_str())
+            ),
+            uuid: v11.device_uuid,
+            vendor_id: basic.vendor_id,
+            device_id: basic.device_id,
+            vulkan_version: basic.api_version,
+            subgroup_size: v11.subgroup_size,
+            max_group_count: limits.max_compute_work_group_count,
+            max_group_size: limits.max_compute_work_group_size,
+            max_group_invocations: limits.max_compute_work_group_invocations,
+            max_shared_memory: limits.max_compute_shared_memory_size,
+            max_args_size: limits.max_push_constants_size.min(MAX_ARGS_SIZE),
+            max_allocation_size: v11.max_memory_allocation_size,
+            max_allocation_count: limits.max_memory_allocation_count,
+            memory,
+            flags: offers
+                .iter()
+                .filter(|offer| offer.1)
+                .map(|offer| offer.0)
+                .sum(),
+            kind,
+            instance,
+            physical,
+            usable_version,
+            extensions,
+            features,
+            subgroup_operations: v11.subgroup_supported_operations,
+            float_controls: super::abilities::float_controls(&v12),
+            compute,
+            transfer,
+            max_buffer_size: v13.max_buffer_size,
+            sparse_address_space: limits.sparse_address_space_size,
+            import_alignment: import.min_imported_host_pointer_alignment.max(1),
+            timestamp_period: limits.timestamp_period,
+        }))
+    }
+
+    pub fn flags(&self) -> u32 {
+        self.flags
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.flags & VKF_DEVICE_SOFTWARE != 0
+    }
+
+    pub(super) fn has_extension(&self, name: &CStr) -> bool {
+        self.extensions.iter().any(|known| **known == *name)
+    }
+
+    /// Lower is better.
+    pub(super) fn rank(&self) -> (u8, Reverse<u64>) {
+        let kind = match self.kind {
+            vk::PhysicalDeviceType::DISCRETE_GPU => 0,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => 1,
+            vk::PhysicalDeviceType::CPU => 3,
+            _ => 2,
+        };
+        (kind, Reverse(self.memory.device_size()))
+    }
+
+    /// What the driver thinks that this process can still allocate, if it tells.
+    pub fn free_memory(&self) -> Option<u64> {
+        if !self.has_extension(ash::ext::memory_budget::NAME) {
+            return None;
+        }
+        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+        let mut chain = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+        // SAFETY: the device has the extension.
+        unsafe {
+            self.instance
+                .raw
+                .get_physical_device_memory_properties2(self.physical, &mut chain)
+        };
+        let heap = self.memory.device_heap();
+        Some(budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap]))
+    }
+}
+
+fn can_export(instance: &Instance, physical: vk::PhysicalDevice) -> bool {
+    let info = vk::PhysicalDeviceExternalBufferInfo::default()
+        .usage(super::buffer::USAGE)
+        .handle_type(vk::ExternalMemoryHandleTypeFlags::OPAQUE_FD);
+    let mut answer = vk::ExternalBufferProperties::default();
+    // SAFETY: `physical` belongs to the instance.
+    unsafe {
+        instance
+            .raw
+            .get_physical_device_external_buffer_properties(physical, &info, &mut answer)
+    };
+    let features = answer.external_memory_properties.external_memory_features;
+    features.contains(vk::ExternalMemoryFeatureFlags::EXPORTABLE)
+}

@@ -1,0 +1,237 @@
+//! A logical device and its queues.
+
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use ash::prelude::VkResult;
+use ash::vk::{self, Handle};
+use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
+use vkferry_abi::*;
+
+use super::abilities::SpirvSupport;
+use super::features::Enabled;
+use super::queue::Queue;
+use super::timestamp::Queries;
+use super::{Adapter, Named, Wanted};
+use crate::error::{Result, failure};
+use crate::health::Health;
+use crate::sync::Mutex;
+
+const MAX_COMPUTE_QUEUES: u32 = 8;
+const MAX_COPY_QUEUES: u32 = 2;
+
+/// A part of a device that runs commands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    Compute,
+    Upload,
+    Download,
+}
+
+pub struct Device {
+    /// Where it stands in its context.
+    pub position: usize,
+    pub adapter: &'static Adapter,
+    /// `VKF_DEVICE_*` bits that the user turned off.
+    pub disabled: u32,
+    pub spirv: SpirvSupport,
+    pub submits: AtomicU64,
+    /// Allocations and imports granted so far.
+    pub allocations: AtomicU64,
+    pub(super) live_allocations: AtomicU32,
+    pub(super) health: Arc<Health>,
+    pub(super) raw: ash::Device,
+    pub(super) host_import: ash::ext::external_memory_host::Device,
+    pub(super) export: ash::khr::external_memory_fd::Device,
+    pub(super) allocator: ManuallyDrop<Mutex<Allocator>>,
+    /// Every kernel's: push constants only.
+    pub(super) layout: vk::PipelineLayout,
+    /// The compute queues, then those of the copy engines.
+    pub(super) queues: Vec<Queue>,
+    compute_queues: usize,
+    pub(super) queries: Mutex<Queries>,
+}
+
+impl Device {
+    pub fn open(
+        adapter: &'static Adapter,
+        position: usize,
+        disabled: u32,
+        wanted: &Wanted,
+        health: Arc<Health>,
+    ) -> Result<Arc<Self>> {
+        let instance = &adapter.instance.raw;
+        let mut enabled = Enabled::choose(adapter, wanted)?;
+        let compute = (
+            adapter.compute.index,
+            adapter.compute.queues.min(MAX_COMPUTE_QUEUES),
+        );
+        let transfer = adapter
+            .transfer
+            .map(|family| (family.index, family.queues.min(MAX_COPY_QUEUES)));
+        let families: Vec<_> = [compute].into_iter().chain(transfer).collect();
+
+        let raw = create(adapter, &mut enabled, &families)?;
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: instance.clone(),
+            device: raw.clone(),
+            physical_device: adapter.physical,
+            debug_settings: Default::default(),
+            buffer_device_address: true,
+            allocation_sizes: Default::default(),
+        })
+        .map_err(|error| {
+            // SAFETY: nothing has been made from the device.
+            unsafe { raw.destroy_device(None) };
+            failure!(VKF_ERROR_INTERNAL, "cannot make the allocator: {error}")
+        })?;
+
+        // From here on, dropping the device undoes whatever has been done.
+        let mut device = Self {
+            position,
+            adapter,
+            disabled,
+            spirv: SpirvSupport::of(adapter, &enabled),
+            submits: AtomicU64::new(0),
+            allocations: AtomicU64::new(0),
+            live_allocations: AtomicU32::new(0),
+            health,
+            host_import: ash::ext::external_memory_host::Device::new(instance, &raw),
+            export: ash::khr::external_memory_fd::Device::new(instance, &raw),
+            raw,
+            allocator: ManuallyDrop::new(Mutex::new(allocator)),
+            layout: vk::PipelineLayout::null(),
+            queues: Vec::new(),
+            compute_queues: compute.1 as usize,
+            queries: Mutex::default(),
+        };
+        let arguments = [vk::PushConstantRange::default()
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            .size(adapter.max_args_size)];
+        let layout = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&arguments);
+        // SAFETY: the range is within the device's limit.
+        device.layout = unsafe { device.raw.create_pipeline_layout(&layout, None) }
+            .named("vkCreatePipelineLayout")?;
+        for (family, count) in families {
+            for index in 0..count {
+                device.queues.push(Queue::new(&device.raw, family, index)?);
+            }
+        }
+        Ok(Arc::new(device))
+    }
+
+    /// Whether a `VKF_DEVICE_*` bit holds and is not disabled.
+    #[inline]
+    pub fn has(&self, flag: u32) -> bool {
+        self.adapter.flags() & !self.disabled & flag != 0
+    }
+
+    /// The index of the queue that serves `engine` for the stream with this ordinal.
+    pub fn queue_for(&self, engine: Engine, ordinal: usize) -> usize {
+        match (engine, self.queues.len() - self.compute_queues) {
+            (Engine::Compute, _) | (_, 0) => ordinal % self.compute_queues,
+            (Engine::Upload, _) => self.compute_queues,
+            (Engine::Download, _) => self.queues.len() - 1,
+        }
+    }
+
+    pub fn is_compute_queue(&self, queue: usize) -> bool {
+        queue < self.compute_queues
+    }
+
+    pub(super) fn families(&self) -> Vec<u32> {
+        let all = [Some(self.adapter.compute), self.adapter.transfer];
+        all.into_iter()
+            .flatten()
+            .map(|family| family.index)
+            .collect()
+    }
+
+    /// Whether there is room for one more import. The rest is kept for what cannot be staged.
+    pub fn has_room_to_import(&self) -> bool {
+        self.live_allocations.load(Relaxed) < self.adapter.max_allocation_count / 2
+    }
+
+    /// Names a result, and loses the context if it says that the device is lost.
+    pub(super) fn check<T>(&self, function: &str, result: VkResult<T>) -> Result<T> {
+        result
+            .named(function)
+            .map_err(|error| match error.status() {
+                VKF_ERROR_DEVICE_LOST => self.health.lose(&error),
+                _ => error,
+            })
+    }
+
+    pub fn native(&self) -> VkfNativeDevice {
+        let instance = self.adapter.instance;
+        let function = instance.entry.static_fn().get_instance_proc_addr;
+        VkfNativeDevice {
+            struct_size: 0,
+            queue_family: self.adapter.compute.index,
+            instance: instance.raw.handle().as_raw() as *mut c_void,
+            physical_device: self.adapter.physical.as_raw() as *mut c_void,
+            device: self.raw.handle().as_raw() as *mut c_void,
+            // SAFETY: the caller casts it back to its type before calling it.
+            get_instance_proc_addr: Some(unsafe {
+                std::mem::transmute::<vk::PFN_vkGetInstanceProcAddr, unsafe extern "C" fn()>(
+                    function,
+                )
+            }),
+        }
+    }
+}
+
+fn create(
+    adapter: &Adapter,
+    enabled: &mut Enabled,
+    families: &[(u32, u32)],
+) -> Result<ash::Device> {
+    let priorities = [1.0; MAX_COMPUTE_QUEUES as usize];
+    let queue_info = |&(family, count): &(u32, u32)| {
+        vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(family)
+            .queue_priorities(&priorities[..count as usize])
+    };
+    let queues: Vec<_> = families.iter().map(queue_info).collect();
+    let extensions: Vec<_> = enabled
+        .extensions
+        .iter()
+        .map(|name| name.as_ptr())
+        .collect();
+    let created = enabled.with_chain(adapter.usable_version, |features| {
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&extensions)
+            .push_next(features);
+        // SAFETY: the device offers these queues, extensions and features.
+        unsafe {
+            adapter
+                .instance
+                .raw
+                .create_device(adapter.physical, &info, None)
+        }
+    });
+    created
+        .named("vkCreateDevice")
+        .map_err(|error| error.about(format_args!("cannot open {}", adapter.name)))
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.await_idle();
+        // SAFETY: the device is idle, and every other object made from it holds a reference to it.
+        unsafe {
+            for queue in &self.queues {
+                self.raw.destroy_semaphore(queue.timeline, None);
+            }
+            for &pool in &self.queries.lock().pools {
+                self.raw.destroy_query_pool(pool, None);
+            }
+            self.raw.destroy_pipeline_layout(self.layout, None);
+            ManuallyDrop::drop(&mut self.allocator);
+            self.raw.destroy_device(None);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Vulkan: the only code that names ash or gpu-allocator.
+//!
+//! Objects here destroy themselves on drop. The layers above keep them, and the memory behind every
+//! `View`, until the work that uses them is done.
+
+mod abilities;
+mod adapter;
+mod buffer;
+mod commands;
+mod device;
+mod features;
+mod instance;
+mod memory_types;
+mod pipeline;
+mod queue;
+mod timestamp;
+
+pub use adapter::Adapter;
+pub use buffer::{Buffer, View};
+pub use commands::{Commands, Region};
+pub use device::{Device, Engine};
+pub use features::Wanted;
+pub use instance::adapters;
+pub use memory_types::Placement;
+pub use pipeline::Pipeline;
+pub use queue::Ticket;
+pub use timestamp::Timestamp;
+
+use ash::prelude::VkResult;
+use ash::vk;
+use vkferry_abi::*;
+
+use crate::error::{Error, Result};
+
+/// Names the Vulkan function that gave a result.
+trait Named<T> {
+    fn named(self, function: &str) -> Result<T>;
+}
+
+impl<T> Named<T> for VkResult<T> {
+    fn named(self, function: &str) -> Result<T> {
+        self.map_err(|result| {
+            let status = match result {
+                vk::Result::ERROR_OUT_OF_HOST_MEMORY
+                | vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
+                | vk::Result::ERROR_TOO_MANY_OBJECTS
+                | vk::Result::ERROR_MEMORY_MAP_FAILED => VKF_ERROR_OUT_OF_MEMORY,
+                vk::Result::ERROR_DEVICE_LOST => VKF_ERROR_DEVICE_LOST,
+                vk::Result::ERROR_INITIALIZATION_FAILED | vk::Result::ERROR_INCOMPATIBLE_DRIVER => {
+                    VKF_ERROR_NO_DEVICE
+                }
+                vk::Result::ERROR_FEATURE_NOT_PRESENT
+                | vk::Result::ERROR_EXTENSION_NOT_PRESENT
+                | vk::Result::ERROR_INVALID_EXTERNAL_HANDLE => VKF_ERROR_UNSUPPORTED,
+                _ => VKF_ERROR_INTERNAL,
+            };
+            Error::new(status, format_args!("{function} gave VK_{result:?}"))
+        })
+    }
+}

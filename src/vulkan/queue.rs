@@ -1,0 +1,229 @@
+//! Hardware queues. Each has a timeline that counts its submissions, and none ever waits: work is
+//! submitted only once what it depends on elsewhere is done.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use ash::vk;
+
+use super::{Commands, Device, Named};
+use crate::error::{Result, failure};
+use crate::health::WATCH_INTERVAL;
+use crate::sync::{self, Mutex};
+
+/// A GPU's answer often comes sooner than a sleeping thread would wake.
+const SPIN_TIME: Duration = Duration::from_micros(1000);
+
+pub(super) struct Queue {
+    /// The handle, and the number of submissions.
+    handle: Mutex<(vk::Queue, u64)>,
+    pub timeline: vk::Semaphore,
+    /// The highest value that the timeline was seen to have.
+    completed: AtomicU64,
+}
+
+impl Queue {
+    pub fn new(device: &ash::Device, family: u32, index: u32) -> Result<Self> {
+        let mut kind =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        // SAFETY: the device was made with this queue, and with timeline semaphores.
+        unsafe {
+            Ok(Self {
+                handle: Mutex::new((device.get_device_queue(family, index), 0)),
+                timeline: device
+                    .create_semaphore(&info, None)
+                    .named("vkCreateSemaphore")?,
+                completed: AtomicU64::new(0),
+            })
+        }
+    }
+}
+
+/// One submission. It completes after every earlier one of its queue.
+#[derive(Clone)]
+pub struct Ticket {
+    device: Arc<Device>,
+    queue: usize,
+    value: u64,
+}
+
+impl Device {
+    /// Submits ended commands. A failure loses the context.
+    pub fn submit(self: &Arc<Self>, queue: usize, commands: &Commands) -> Result<Ticket> {
+        let buffers = [commands.raw];
+        let _activity = self.health.begin()?;
+        self.submits.fetch_add(1, Ordering::Relaxed);
+        self.signal_after(queue, |handle, signal, values| {
+            let info = vk::SubmitInfo::default()
+                .command_buffers(&buffers)
+                .signal_semaphores(signal)
+                .push_next(values);
+            // SAFETY: the queue is locked, and the commands are kept until the ticket is done.
+            unsafe { self.raw.queue_submit(handle, &[info], vk::Fence::null()) }
+                .named("vkQueueSubmit")
+        })
+        .map_err(|error| self.health.lose(&error))
+    }
+
+    /// Binds the pages of a sparse buffer, and waits for that.
+    pub(super) fn bind_sparse(
+        self: &Arc<Self>,
+        buffer: vk::Buffer,
+        binds: &[vk::SparseMemoryBind],
+    ) -> Result<()> {
+        // Kernels could keep a compute queue busy for long.
+        let on_engine = self.adapter.transfer.is_some_and(|family| family.sparse);
+        let queue = if on_engine { self.queues.len() - 1 } else { 0 };
+        let buffers = [vk::SparseBufferMemoryBindInfo::default()
+            .buffer(buffer)
+            .binds(binds)];
+        let ticket = self.signal_after(queue, |handle, signal, values| {
+            // Bindings are not ordered behind submissions, so this one waits for the one before.
+            // SAFETY: `values` points at one signal value.
+            let previous = [unsafe { *values.p_signal_semaphore_values } - 1];
+            let mut values = values.wait_semaphore_values(&previous);
+            let info = vk::BindSparseInfo::default()
+                .wait_semaphores(signal)
+                .buffer_binds(&buffers)
+                .signal_semaphores(signal)
+                .push_next(&mut values);
+            // SAFETY: the queue is locked, and the buffer and its memory outlive the wait.
+            unsafe {
+                self.check(
+                    "vkQueueBindSparse",
+                    self.raw
+                        .queue_bind_sparse(handle, &[info], vk::Fence::null()),
+                )?;
+                // Nor are later submissions ordered behind it, so the queue stays locked until then.
+                let idle = self.raw.queue_wait_idle(handle).named("vkQueueWaitIdle");
+                idle.map_err(|error| self.health.lose(&error))
+            }
+        })?;
+        ticket.wait()
+    }
+
+    fn signal_after(
+        self: &Arc<Self>,
+        queue: usize,
+        enqueue: impl FnOnce(
+            vk::Queue,
+            &[vk::Semaphore],
+            &mut vk::TimelineSemaphoreSubmitInfo,
+        ) -> Result<()>,
+    ) -> Result<Ticket> {
+        let mut handle = self.queues[queue].handle.lock();
+        let value = handle.1 + 1;
+        let values = [value];
+        let mut info = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
+        enqueue(handle.0, &[self.queues[queue].timeline], &mut info)?;
+        handle.1 = value;
+        Ok(Ticket {
+            device: self.clone(),
+            queue,
+            value,
+        })
+    }
+
+    /// Waits until the device has finished, or has given up, all that was submitted.
+    pub fn await_idle(&self) {
+        for queue in &self.queues {
+            let handle = queue.handle.lock();
+            let (timeline, value) = ([queue.timeline], [handle.1]);
+            let info = vk::SemaphoreWaitInfo::default()
+                .semaphores(&timeline)
+                .values(&value);
+            // SAFETY: the queue is locked.
+            unsafe {
+                // A wait can fail for lack of memory with the work still running.
+                if handle.1 > queue.completed.load(Ordering::Acquire)
+                    && self.raw.queue_wait_idle(handle.0).is_err()
+                {
+                    let _ = self
+                        .raw
+                        .wait_semaphores(&info, Duration::from_secs(5).as_nanos() as u64);
+                }
+            }
+        }
+    }
+}
+
+impl Ticket {
+    pub fn is_on(&self, device: &Device, queue: usize) -> bool {
+        self.device.position == device.position && self.queue == queue
+    }
+
+    /// Whether it has been seen to be done. This does not ask the driver.
+    pub fn is_known_done(&self) -> bool {
+        self.device.queues[self.queue]
+            .completed
+            .load(Ordering::Acquire)
+            >= self.value
+    }
+
+    /// A failure to find out loses the context.
+    pub fn is_done(&self) -> bool {
+        if self.is_known_done() {
+            return true;
+        }
+        let (device, queue) = (&self.device, &self.device.queues[self.queue]);
+        // SAFETY: the semaphore lasts as long as the device.
+        let counter = unsafe { device.raw.get_semaphore_counter_value(queue.timeline) };
+        let counter = counter
+            .named("vkGetSemaphoreCounterValue")
+            .and_then(|value| match value {
+                // Some drivers report a loss by signalling everything.
+                u64::MAX => Err(failure!(VKF_ERROR_DEVICE_LOST, "the device was reset")),
+                value => Ok(value),
+            });
+        match counter {
+            Ok(value) => {
+                queue
+                    .completed
+                    .fetch_max(value, Ordering::AcqRel)
+                    .max(value)
+                    >= self.value
+            }
+            Err(error) => {
+                device.health.lose(&error);
+                false
+            }
+        }
+    }
+
+    /// Waits for up to `time`, and tells whether it is done.
+    pub fn wait_for(&self, time: Duration) -> Result<bool> {
+        let device = &self.device;
+        // A software device needs the CPU that spinning would take.
+        let spin_time = if device.adapter.is_software() {
+            Duration::ZERO
+        } else {
+            SPIN_TIME.min(time)
+        };
+        if !sync::spin(spin_time, || self.is_done() || device.health.is_lost()) {
+            let (timeline, value) = ([device.queues[self.queue].timeline], [self.value]);
+            let info = vk::SemaphoreWaitInfo::default()
+                .semaphores(&timeline)
+                .values(&value);
+            // SAFETY: the semaphore lasts as long as the device.
+            match unsafe {
+                device
+                    .raw
+                    .wait_semaphores(&info, (time - spin_time).as_nanos() as u64)
+            } {
+                Err(vk::Result::TIMEOUT) => {}
+                result => result
+                    .named("vkWaitSemaphores")
+                    .map_err(|error| device.health.lose(&error))?,
+            }
+        }
+        let done = self.is_done();
+        device.health.proceed().map(|()| done)
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        while !self.wait_for(WATCH_INTERVAL)? {}
+        Ok(())
+    }
+}
