@@ -134,7 +134,7 @@ pub const VKF_MAX_REGISTRATIONS: u32 = 262144;
 pub const VKF_MAX_PENDING: u32 = 262144;
 /// The most ranges in a launch.
 pub const VKF_MAX_RANGES: u32 = 65536;
-/// The most copies in a batch, slices in a 3D extent, and rows in an extent of managed memory.
+/// The most copies in a batch, and rows in an extent of managed memory.
 pub const VKF_MAX_BATCH: u32 = 1048576;
 /// The largest SPIR-V module, in bytes.
 pub const VKF_MAX_MODULE_SIZE: u32 = 67108864;
