@@ -187,7 +187,7 @@ fn an_output_struct_is_written_only_as_far_as_its_size() -> Outcome {
 }
 
 /// Passes a descriptor as callers with older and newer headers would.
-fn check_descriptor<T: Copy>(good: T, call: impl Fn(*const T) -> VkfStatus) -> Outcome {
+fn check_descriptor<T: Copy>(good: T, call: impl Fn(*const T) -> Result) -> Outcome {
     let (full, page) = (size_of::<T>(), os::page_size());
     let guarded = Mapping::anonymous(2 * page)?;
     os::protect(&guarded, page, page, libc::PROT_NONE)?;
@@ -203,7 +203,7 @@ fn check_descriptor<T: Copy>(good: T, call: impl Fn(*const T) -> VkfStatus) -> O
         *bytes.last_mut().expect("it has 8 bytes") |= tail;
         let place = guarded.at(page - bytes.len());
         place.write(&bytes);
-        check(call(place.raw().cast()))
+        call(place.raw().cast())
     };
     for size in [0, 8, 24] {
         invalid!(pass(size, 0), size);
@@ -218,22 +218,18 @@ fn a_descriptor_may_be_longer_if_the_rest_is_zero_but_not_shorter() -> Outcome {
     let (objects, stream) = (Objects::new(&gpu)?, gpu.stream()?);
     let (args, stream) = (objects.args, stream.raw());
     check_descriptor(args.copy_3d(), |desc| {
-        slot!(mem_copy_3d_async(stream, desc))
+        check(slot!(mem_copy_3d_async(stream, desc)))
     })?;
-    check_descriptor(args.set_3d(), |desc| slot!(mem_set_3d_async(stream, desc)))?;
+    check_descriptor(args.set_3d(), |desc| {
+        check(slot!(mem_set_3d_async(stream, desc)))
+    })?;
     check_descriptor(args.kernel_desc(), |desc| {
-        let mut kernel = null_mut();
-        match slot!(kernel_create(gpu.raw(), desc, &mut kernel)) {
-            VKF_OK => slot!(kernel_destroy(kernel)),
-            status => status,
-        }
+        kernels::try_descriptor(&gpu, desc)
     })?;
     check_descriptor(sized!(VkfContextDesc), |desc| {
         let mut context = null_mut();
-        match slot!(context_create(desc, &mut context)) {
-            VKF_OK => slot!(context_destroy(context)),
-            status => status,
-        }
+        check(slot!(context_create(desc, &mut context)))?;
+        check(slot!(context_destroy(context)))
     })
 }
 
@@ -242,11 +238,7 @@ fn missing_descriptors_arrays_and_functions_are_refused() -> Outcome {
     let gpu = gpu()?;
     let (stream, memory) = (gpu.stream()?, gpu.alloc(VKF_MEMORY_DEVICE, 16)?);
     let (stream, kernel, dst) = (stream.raw(), gpu.affine()?.raw(), memory.ptr().raw());
-    invalid!(check(slot!(kernel_create(
-        gpu.raw(),
-        null(),
-        &mut null_mut()
-    ))));
+    invalid!(kernels::try_descriptor(&gpu, null()));
     invalid!(check(slot!(mem_copy_3d_async(stream, null()))));
     invalid!(check(slot!(mem_set_3d_async(stream, null()))));
     invalid!(check(slot!(mem_copy_batch_async(stream, null(), 1))));
@@ -326,11 +318,7 @@ fn unknown_flags_and_nonzero_reserved_fields_are_refused() -> Outcome {
         reserved: 1,
         ..objects.args.kernel_desc()
     };
-    invalid!(check(slot!(kernel_create(
-        gpu.raw(),
-        &desc,
-        &mut null_mut()
-    ))));
+    invalid!(kernels::try_descriptor(&gpu, &desc));
     Ok(())
 }
 

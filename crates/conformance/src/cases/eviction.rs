@@ -115,7 +115,8 @@ fn an_allocation_of_device_memory_evicts_replicas() -> Outcome {
     Ok(stream.check(&regions)?)
 }
 
-/// Rules 13 and 24: the launch gets its memory at the call or is refused, and it never hangs.
+/// Rules 13 and 24: with no replica that can go, a launch uses the host's copy and a prefetch is
+/// refused. Neither hangs.
 #[apply(case!)]
 fn replicas_behind_a_callback_are_not_awaited() -> Outcome {
     let gpu = gpu_with_replicas()?;
@@ -125,9 +126,15 @@ fn replicas_behind_a_callback_are_not_awaited() -> Outcome {
     regions[..3]
         .iter()
         .try_for_each(|region| held.stir(region, PART, 1))?;
-    refused!(other.stir(&regions[3], PART, 2), VKF_ERROR_OUT_OF_MEMORY);
+    refused!(
+        other.prefetch(&regions[3], PART, 0),
+        VKF_ERROR_OUT_OF_MEMORY
+    );
+    other.stir(&regions[3], PART, 2)?;
+    other.check_part(regions[3].at(0), PART)?;
     gate.release();
     held.synchronize()?;
-    other.stir(&regions[3], PART, 2)?;
+    other.prefetch(&regions[3], PART, 0)?;
+    other.stir(&regions[3], PART, 3)?;
     Ok(other.check(&regions)?)
 }

@@ -106,9 +106,10 @@ fn hazard() -> Outcome {
 }
 
 fn with_extension(name: &CStr) -> Result<Context> {
+    let names = [name.as_ptr()];
     Context::from_desc(&sized!(VkfContextDesc {
         extension_count: 1,
-        extensions: &name.as_ptr()
+        extensions: names.as_ptr()
     }))
 }
 

@@ -214,11 +214,7 @@ fn a_module_that_is_cut_short_or_is_not_spirv_is_refused() -> Outcome {
         "SPIR-V"
     );
     let desc = sized!(VkfKernelDesc { spirv_size: 100 });
-    invalid!(check(slot!(kernel_create(
-        gpu.raw(),
-        &desc,
-        &mut null_mut()
-    ))));
+    invalid!(kernels::try_descriptor(&gpu, &desc));
     Ok(())
 }
 

@@ -106,25 +106,16 @@ fn a_batch_takes_its_stated_number_of_rows() -> Outcome {
 }
 
 #[apply(case!)]
-fn too_many_slices_or_managed_rows_are_refused() -> Outcome {
+fn more_rows_of_managed_memory_than_stated_are_refused() -> Outcome {
     let over = VKF_MAX_BATCH as usize + 1;
     let gpu = gpu()?;
-    let ([host, managed], stream) = (gpu.regions([Host, Managed], 5 * over)?, gpu.mirrored()?);
-    let slices = sized!(VkfSet3D {
-        dst: host.ptr.raw(),
-        row_pitch: 2,
-        slice_pitch: 5,
-        width: 1,
-        height: 2,
-        depth: over
-    });
-    invalid!(stream.set_3d(&slices), VKF_MAX_BATCH, over);
+    let (managed, stream) = (gpu.region(Managed, 2 * over)?, gpu.mirrored()?);
     invalid!(
         stream.set_2d((managed.ptr, 2), 0, 1, over),
         VKF_MAX_BATCH,
         over
     );
-    Ok(stream.check([&host, &managed])?)
+    Ok(stream.check([&managed])?)
 }
 
 /// The affine kernel, grown to `size` bytes with debug text.

@@ -114,3 +114,10 @@ pub fn with_inserted(module: &[u8], before_opcode: u16, instructions: &[u32]) ->
         .map(bytes_of)
         .concat()
 }
+
+/// Makes a kernel from a descriptor as it is, and destroys it again.
+pub fn try_descriptor(context: &Context, desc: *const VkfKernelDesc) -> Result {
+    let mut kernel = null_mut();
+    check(slot!(kernel_create(context.raw(), desc, &mut kernel)))?;
+    check(slot!(kernel_destroy(kernel)))
+}
