@@ -8,6 +8,7 @@ use crate::{hooks, violation};
 /// Carries out one of:
 /// - `fail SITE N once` or `fail SITE N onward`, where N counts from 1 and from now;
 /// - `disarm`;
+/// - `forget_calls`: calls are counted from 0 again;
 /// - `stall` and `resume`: devices accept work but start none in between;
 /// - `lose`: every device is lost now.
 ///
@@ -28,6 +29,7 @@ pub unsafe extern "C" fn fault_layer_command(command: *const c_char) {
             lasts: duration == "onward",
         })),
         ["disarm"] => ledger::arm(None),
+        ["forget_calls"] => ledger::forget("calls"),
         ["stall"] => devices.for_each(|device| device.set_stalled(true)),
         ["resume"] => devices.for_each(|device| device.set_stalled(false)),
         ["lose"] => devices.for_each(|device| device.lose()),

@@ -46,6 +46,10 @@ pub fn set(group: &'static str, name: &'static str, value: i64) {
     lock(&COUNTERS).insert((group, name), value);
 }
 
+pub fn forget(group: &str) {
+    lock(&COUNTERS).retain(|(of, _), _| *of != group);
+}
+
 /// A line of "group name value" for each counter.
 pub fn report() -> String {
     let mut text = String::new();

@@ -75,7 +75,7 @@ fn main() -> ExitCode {
     match run(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("vkferry-stress: {error:?}");
+            eprintln!("vkferry-stress: {error:#}");
             ExitCode::FAILURE
         }
     }

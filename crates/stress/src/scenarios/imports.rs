@@ -67,11 +67,12 @@ pub fn an_import_that_fails_at_any_step_is_staged_and_leaks_nothing() -> Result<
     for step in steps {
         let (memory, context) = (Mapping::anonymous(SIZE)?, Context::new()?);
         let before = live_memory();
-        faults::command(&format!("fail {step} 1 onward"));
-        let strict = context.register(&memory, SIZE, VKF_REGISTER_REQUIRE_PINNED);
-        fails_with(VKF_ERROR_UNSUPPORTED, strict).context(step)?;
-        context.register_raw(&memory, SIZE, 0).context(step)?;
-        faults::command("disarm");
+        let register = |flags| {
+            faults::command(&format!("fail {step} 1 once"));
+            context.register_raw(&memory, SIZE, flags)
+        };
+        fails_with(VKF_ERROR_UNSUPPORTED, register(VKF_REGISTER_REQUIRE_PINNED)).context(step)?;
+        register(0).context(step)?;
         ensure!(
             !context.is_pinned(&memory)?,
             "{step}: it claims to be pinned"

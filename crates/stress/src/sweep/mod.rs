@@ -30,11 +30,27 @@ pub struct Fault {
 }
 
 pub fn run_once(fault: &Fault) -> Result<()> {
-    if let Some(site) = &fault.site {
-        faults::command(&format!("fail {site} {} {}", fault.nth, fault.duration));
-    }
+    let arm = |at_instance: bool| {
+        let is_of_instance =
+            |site: &str| site == "vkCreateInstance" || site.starts_with("vkEnumerate");
+        if let Some(site) = fault
+            .site
+            .as_ref()
+            .filter(|site| is_of_instance(site) == at_instance)
+        {
+            faults::command(&format!("fail {site} {} {}", fault.nth, fault.duration));
+        }
+    };
+    arm(true);
     workload::attempt(device_count)?;
+    faults::command("disarm");
+    print!("{}", faults::report());
+
+    // A driver starts threads with its first device, and keeps them.
+    Context::new()?.destroy()?;
     let (usage, objects) = (Usage::now()?, faults::counters("live"));
+    faults::command("forget_calls");
+    arm(false);
     workload::run()?;
     faults::command("disarm");
     print!("{}", faults::report());
