@@ -1,10 +1,11 @@
 //! Time and memory at ten times the usual counts of allocations, registrations and streams.
 
-use std::any::Any;
 use std::time::Instant;
 
 use anyhow::Result;
-use vkferry_client::{Buffer, Context, Mapping, Ptr, Stream, VKF_MEMORY_DEVICE, VKF_MEMORY_HOST};
+use vkferry_client::{
+    Buffer, Context, Mapping, Ptr, Registration, Stream, VKF_MEMORY_DEVICE, VKF_MEMORY_HOST,
+};
 
 use super::{Case, Target};
 use crate::bench::measure::{Contender, Effort, Sample};
@@ -26,6 +27,12 @@ enum Object {
     Allocation,
     Registration,
     Stream,
+}
+
+enum Made {
+    Allocation(Buffer),
+    Registration(Registration),
+    Stream(Stream),
 }
 
 pub fn cases(scale: Scale) -> Vec<Case> {
@@ -101,31 +108,24 @@ impl<'a> Workshop<'a> {
         self.pages.at(index * REGISTRATION_STRIDE)
     }
 
-    /// Makes an object, and enqueues an upload and a download with it.
-    fn make(&self, index: usize) -> Result<Box<dyn Any>> {
-        let [source, device, target] =
-            [&self.source, &self.device, &self.target].map(|buffer| buffer.at(index * USE));
-        let carry = |stream: &Stream, from, through| {
-            stream.copy(through, from, USE)?;
-            stream.copy(target, through, USE)
-        };
+    fn make(&self, index: usize) -> Result<Made> {
         Ok(match self.object {
-            Object::Allocation => {
-                let block = self.context.alloc(VKF_MEMORY_DEVICE, KIB)?;
-                carry(&self.stream, source, block.ptr())?;
-                Box::new(block)
-            }
+            Object::Allocation => Made::Allocation(self.context.alloc(VKF_MEMORY_DEVICE, KIB)?),
             Object::Registration => {
-                let registration = self.context.register(self.page(index), 4 * KIB, 0)?;
-                carry(&self.stream, registration.ptr(), device)?;
-                Box::new(registration)
+                Made::Registration(self.context.register(self.page(index), 4 * KIB, 0)?)
             }
-            Object::Stream => {
-                let stream = self.context.stream()?;
-                carry(&stream, source, device)?;
-                Box::new(stream)
-            }
+            Object::Stream => Made::Stream(self.context.stream()?),
         })
+    }
+
+    /// The stream, the source and the device memory that an object's bytes take.
+    fn way<'b>(&'b self, index: usize, made: &'b Made) -> (&'b Stream, Ptr, Ptr) {
+        let (source, device) = (self.source.at(index * USE), self.device.at(index * USE));
+        match made {
+            Made::Allocation(block) => (&self.stream, source, block.ptr()),
+            Made::Registration(registration) => (&self.stream, registration.ptr(), device),
+            Made::Stream(stream) => (stream, source, device),
+        }
     }
 
     /// Makes and uses them all, calls `while_live`, and releases them.
@@ -137,6 +137,19 @@ impl<'a> Workshop<'a> {
         }
         let objects = (0..self.count).map(|index| self.make(index));
         let objects = objects.collect::<Result<Vec<_>>>()?;
+        let ways = || {
+            objects
+                .iter()
+                .enumerate()
+                .map(|(index, made)| self.way(index, made))
+        };
+        // All uploads come first, or the row would time a barrier for each object.
+        for (stream, source, device) in ways() {
+            stream.copy(device, source, USE)?;
+        }
+        for (index, (stream, _, device)) in ways().enumerate() {
+            stream.copy(self.target.at(index * USE), device, USE)?;
+        }
         self.context.synchronize()?;
         let result = while_live()?;
         drop(objects);
