@@ -4,13 +4,15 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const GIB: usize = 1 << 30;
 
-/// Three significant digits, or all the whole ones.
+/// Three significant digits or all the whole ones; two below 1.
 pub fn figure(value: f64) -> String {
     let decimals = match value.abs() {
         99.95.. => 0,
         9.995.. => 1,
         0.09995.. | 0.0 => 2,
-        _ => 3,
+        0.00995.. => 3,
+        0.000995.. => 4,
+        _ => 5,
     };
     format!("{value:.decimals$}")
 }

@@ -81,17 +81,22 @@ pub enum Effort {
     Normal,
     /// For the many points of the sweep.
     Brief,
-    /// Only the checked round, with no warm-up: for work that takes seconds or must be the first.
-    Once,
+    /// This many rounds in all, for work that takes a good part of a second and starts afresh each
+    /// time. There is no warm-up, and the checked round counts.
+    Rounds(u32),
     Turns(u32),
 }
 
 impl Effort {
+    pub fn counts_every_round(self) -> bool {
+        matches!(self, Self::Rounds(_))
+    }
+
     fn is_spent(self, turns: u32, elapsed: Duration) -> bool {
         let limits: &[(u32, u128)] = match self {
             Self::Normal => &[(15, 0), (5, 400), (3, 1200), (1, 3000)],
             Self::Brief => &[(3, 0)],
-            Self::Once => &[(0, 0)],
+            Self::Rounds(count) => &[(count - 1, 0)],
             Self::Turns(count) => &[(count, 0)],
         };
         let reached = |&(least, millis)| turns >= least && elapsed.as_millis() >= millis;
@@ -150,13 +155,13 @@ impl<'a> Contender<'a> {
         self.samples.clear();
     }
 
-    /// Runs the checked round, whose sample counts only if there is no other.
-    pub fn finish(mut self) -> Result<Series> {
+    /// Runs the checked round.
+    pub fn finish(mut self, effort: Effort) -> Result<Series> {
         let checked = self.run(true);
         if let Err(error) = self.round {
             return Err(error.context(self.label));
         }
-        if self.samples.is_empty() {
+        if effort.counts_every_round() || self.samples.is_empty() {
             self.samples.extend(checked);
         }
         Ok(Series::new(self.label, &self.samples))
@@ -261,8 +266,8 @@ mod tests {
             })
         });
         alternate(Effort::Turns(2), &mut first, &mut second);
-        assert_eq!(first.finish().unwrap().value.max, 1.0);
-        second.finish().unwrap();
+        assert_eq!(first.finish(Effort::Turns(2)).unwrap().value.max, 1.0);
+        second.finish(Effort::Turns(2)).unwrap();
         let mut log = log.take();
         log.dedup();
         let turn = [('a', false), ('b', false)];
@@ -274,8 +279,8 @@ mod tests {
         let mut subject = Contender::of("ours", |_| Ok(Sample::of(2.0)));
         let mut reference = Contender::of("theirs", |_| Err(anyhow!("refused")));
         alternate(Effort::Turns(2), &mut subject, &mut reference);
-        assert_eq!(subject.finish().unwrap().value.median, 2.0);
-        let error = reference.finish().unwrap_err();
+        assert_eq!(subject.finish(Effort::Turns(2)).unwrap().value.median, 2.0);
+        let error = reference.finish(Effort::Turns(2)).unwrap_err();
         assert_eq!(format!("{error:#}"), "theirs: refused");
     }
 }

@@ -159,17 +159,22 @@ impl Rig {
     ) -> Result<Measured> {
         let effort = match self.turns {
             Some(turns) => Effort::Turns(turns),
-            None if self.scale.quick && effort != Effort::Once => Effort::Turns(1),
-            None => effort,
+            None if !self.scale.quick => effort,
+            None if effort.counts_every_round() => Effort::Rounds(1),
+            None => Effort::Turns(1),
         };
-        if effort != Effort::Once {
+        if !effort.counts_every_round() {
             subject.warm_up();
             reference.warm_up();
         }
         let before = self.counters()?;
         let rounds = alternate(effort, &mut subject, &mut reference);
         let after = self.counters();
-        let mut measured = Measured::new(Unit::Seconds, subject.finish()?, reference.finish());
+        let mut measured = Measured::new(
+            Unit::Seconds,
+            subject.finish(effort)?,
+            reference.finish(effort),
+        );
         measured.traffic = after?.since(&before, rounds);
         Ok(measured)
     }

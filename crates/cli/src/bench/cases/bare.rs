@@ -4,7 +4,6 @@ use super::register::{Pages, register};
 use super::transfer::{PINNED_DOWN, PINNED_UP, WITHIN, one_copy};
 use super::{Case, Target, bulk};
 use crate::bench::backend::SHADER_UPLOAD_STREAM;
-use crate::bench::measure::Effort::Normal;
 use crate::bench::rig::Subject::BareVulkan;
 use crate::bench::scale::Scale;
 use crate::units::KIB;
@@ -58,13 +57,13 @@ pub fn cases(scale: Scale) -> Vec<Case> {
             "import",
             "register-shared",
             "parallel faults, one import",
-            Box::new(move |rig| register(rig, BareVulkan, Normal, Pages::New, large)),
+            Box::new(|rig| register(rig, BareVulkan, Pages::New)),
         ),
         (
             "import-resident",
             "register-resident",
             "one import",
-            Box::new(move |rig| register(rig, BareVulkan, Normal, Pages::Resident, large)),
+            Box::new(|rig| register(rig, BareVulkan, Pages::Resident)),
         ),
     ];
     let case = |(name, row, how, run): (&str, &str, &str, super::Run)| {

@@ -8,7 +8,7 @@ use super::Target::{AtLeast, OverCuda};
 use super::transfer::*;
 use crate::bench::backend::{Memcpy, Volume};
 use crate::bench::data;
-use crate::bench::measure::Effort::Normal;
+use crate::bench::measure::Effort::{Normal, Rounds};
 use crate::bench::measure::{Contender, Sample};
 use crate::bench::plan::{Piece, Plan};
 use crate::bench::rig::Subject::{self, Vkferry};
@@ -65,7 +65,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
 
 fn untouched(rig: &Rig) -> Result<Measured> {
     let plan = &Plan::whole(rig.scale.large);
-    let measured = rig.versus(Vkferry, Normal, |side| {
+    let measured = rig.versus(Vkferry, Rounds(3), |side| {
         let (src, stream) = (side.source(Memory::Device, plan.span)?, side.stream(0));
         Ok(Box::new(move |checked| {
             let pages = Mapping::anonymous(plan.span)?;

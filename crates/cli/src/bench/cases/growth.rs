@@ -169,7 +169,12 @@ fn time(rig: &Rig, object: Object, usual: usize) -> Result<Measured> {
             Ok(Sample::of(start.elapsed().as_secs_f64()))
         }))
     };
-    rig.compare(Effort::Brief, contender(10 * usual)?, contender(usual)?)
+    // A driver can take a millisecond for each import.
+    let effort = match object {
+        Object::Registration => Effort::Rounds(3),
+        _ => Effort::Brief,
+    };
+    rig.compare(effort, contender(10 * usual)?, contender(usual)?)
 }
 
 fn memory(rig: &Rig, object: Object, usual: usize) -> Result<Measured> {

@@ -4,17 +4,17 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::register::{PROBE, Pages, probes, register};
+use super::register::{self, PROBE, probes};
 use super::transfer::{Transfer, WITHIN};
 use super::{Case, Target};
 use crate::bench::backend::{Direction, Kind};
-use crate::bench::data;
-use crate::bench::measure::{Effort, Sample};
+use crate::bench::measure::{Contender, Effort, Sample};
 use crate::bench::plan::Plan;
 use crate::bench::rig::Subject::Vkferry;
 use crate::bench::rig::{Measured, Rig};
 use crate::bench::scale::Scale;
 use crate::bench::side::{Allocation, Memory, Side};
+use crate::bench::{data, host};
 use crate::outcome::skip;
 use crate::units;
 
@@ -44,9 +44,18 @@ pub fn cases(scale: Scale) -> Vec<Case> {
             "large-register",
             format!("Register and unregister {segment_size} of shared memory, not yet faulted in"),
             Target::None,
-            move |rig| register(rig, Vkferry, Effort::Once, Pages::New, segment),
+            move |rig| register_alone(rig, segment),
         ),
     ]
+}
+
+fn register_alone(rig: &Rig, size: usize) -> Result<Measured> {
+    let ours = Contender::of("vkferry", |checked| {
+        register::round(&rig.ours, &host::shared_segment(size)?, checked)
+    });
+    let left_out = skip("left out for its time; register-shared compares them");
+    let baseline = Contender::new(rig.baseline.backend.name(), left_out);
+    Ok(rig.compare(Effort::Rounds(1), ours, baseline)?.moving(size))
 }
 
 fn need_device_memory(rig: &Rig, size: usize) -> Result<()> {
@@ -64,7 +73,7 @@ fn need_device_memory(rig: &Rig, size: usize) -> Result<()> {
 
 fn allocate(rig: &Rig, kind: Kind, size: usize) -> Result<Measured> {
     need_device_memory(rig, size + rig.scale.large)?;
-    rig.versus(Vkferry, Effort::Once, |side| {
+    rig.versus(Vkferry, Effort::Rounds(1), |side| {
         Ok(Box::new(move |checked| {
             let start = Instant::now();
             let pool = side.alloc(kind, size)?;

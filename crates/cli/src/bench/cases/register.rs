@@ -28,7 +28,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         let size = units::size(scale.large);
         let work = format!("Register and unregister {size} of shared memory, {state}");
         Case::new(name, work, target, move |rig| {
-            register(rig, Subject::Vkferry, Effort::Normal, pages, scale.large)
+            register(rig, Subject::Vkferry, pages)
         })
     };
     vec![
@@ -47,17 +47,11 @@ pub fn cases(scale: Scale) -> Vec<Case> {
     ]
 }
 
-/// A sample's enqueue time is the part that registering took.
-pub fn register(
-    rig: &Rig,
-    subject: Subject,
-    effort: Effort,
-    pages: Pages,
-    size: usize,
-) -> Result<Measured> {
-    let resident = match pages {
-        Pages::New => None,
-        Pages::Resident => Some(Rc::new(host::shared_segment(size)?)),
+pub fn register(rig: &Rig, subject: Subject, pages: Pages) -> Result<Measured> {
+    let size = rig.scale.large;
+    let (effort, resident) = match pages {
+        Pages::New => (Effort::Rounds(3), None),
+        Pages::Resident => (Effort::Normal, Some(Rc::new(host::shared_segment(size)?))),
     };
     if let Some(segment) = &resident {
         data::fill_value(segment.ptr(), 0, size);
@@ -72,7 +66,8 @@ pub fn register(
     Ok(measured.moving(size))
 }
 
-fn round(side: &Side, segment: &Mapping, checked: bool) -> Result<Sample> {
+/// The sample's enqueue time is the part that registering took.
+pub fn round(side: &Side, segment: &Mapping, checked: bool) -> Result<Sample> {
     let start = Instant::now();
     let mut registration = side.register(segment, true)?;
     let registering = start.elapsed();
