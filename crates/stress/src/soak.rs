@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::model::{Budget, World};
 use crate::support::MIB;
-use crate::usage::Usage;
+use crate::usage::{Usage, keep_malloc_from_hoarding};
 
 const ROUNDS: u32 = 20;
 const WARM_UP_ROUNDS: u32 = 5;
@@ -42,6 +42,7 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    keep_malloc_from_hoarding();
     let world = World::new(0, LARGE_ODDS)?;
     let device = world.context.properties(0)?;
     println!(
@@ -50,9 +51,7 @@ pub fn run(options: &Options) -> Result<()> {
         device.name(),
         device.driver()
     );
-    println!(
-        "round  seconds  operations  threads  descriptors  heap MiB  resident MiB  pools' peak MiB"
-    );
+    println!("round  seconds  operations  threads  descriptors  heap MiB  resident MiB  pools MiB");
     let start = Instant::now();
     let (mut warm, mut warm_pools, mut growths) = (Usage::default(), 0, Vec::new());
     for round in 1..=ROUNDS {
@@ -61,17 +60,22 @@ pub fn run(options: &Options) -> Result<()> {
             .wrapping_mul(ROUNDS.into())
             .wrapping_add(round.into());
         world.round(seed, options.threads, options.budget())?;
-        let pools = world.context.stats()?.peak_bytes_reserved as usize;
-        world.context.trim(0)?;
         let is_warm = round > WARM_UP_ROUNDS;
+        if !is_warm {
+            // Threads of destroyed streams that are still ending would raise the baseline.
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        world.context.trim(0)?;
+        let stats = world.context.stats()?;
+        let pools = (stats.bytes_reserved + stats.staging_reserved) as usize;
         let now = if is_warm {
             warm.settled()?
         } else {
             Usage::now()?
         };
-        let [heap, resident, peak] = [now.heap, now.resident, pools].map(|n| n as f64 / MIB as f64);
+        let [heap, resident, held] = [now.heap, now.resident, pools].map(|n| n as f64 / MIB as f64);
         println!(
-            "{round:5}  {:7.1}  {:10}  {:7}  {:11}  {heap:8.1}  {resident:12.1}  {peak:15.0}",
+            "{round:5}  {:7.1}  {:10}  {:7}  {:11}  {heap:8.1}  {resident:12.1}  {held:9.1}",
             start.elapsed().as_secs_f64(),
             world.operations(),
             now.threads,
@@ -84,7 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
         let has_grown = !now.has_no_more_handles_than(&warm)
             || now.heap > warm.heap + HEAP_SLACK
             || now.resident > warm.resident + RESIDENT_SLACK
-            || pools > 2 * warm_pools;
+            || pools > warm_pools + RESIDENT_SLACK;
         growths.extend(has_grown.then_some(round));
     }
     println!("{}", world.summary()?);

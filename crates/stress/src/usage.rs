@@ -8,6 +8,13 @@ use anyhow::{Context, Result};
 /// A thread that has been told to end, or even joined, stays listed for a moment.
 const SETTLING: Duration = Duration::from_secs(5);
 
+/// Once it has seen large blocks, glibc keeps up to 64 MiB free in each thread's arena, which would
+/// look like growth. Any fixed threshold turns that off.
+pub fn keep_malloc_from_hoarding() {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20) };
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub threads: usize,
