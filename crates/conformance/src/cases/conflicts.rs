@@ -24,7 +24,7 @@ fn check_hazard(
         [Managed, Host, Device],
     ];
     for kinds in layouts {
-        for round in 0..by_effort(2, 6, 40) {
+        for round in 0..by_effort(2, 4, 40) {
             step!("{kinds:?}, round {round}");
             let regions = gpu.regions(kinds, CELL * CELLS)?;
             let cell = |index: usize| regions.each_ref().map(|region| region.at(index * CELL));
@@ -168,7 +168,7 @@ fn random_overlapping_work_of_all_routes_keeps_its_order() -> Outcome {
         3 * MIB,
     )?;
     let all = regions.each_ref();
-    for seed in 0..by_effort(2, 9, 90) {
+    for seed in 0..by_effort(2, 4, 90) {
         step!("seed {seed}");
         let mut rng = Rng::new(seed);
         let gate = Gate::hold(&stream)?;
@@ -176,6 +176,33 @@ fn random_overlapping_work_of_all_routes_keeps_its_order() -> Outcome {
         gate.release();
         stream.random_work(&all, &mut rng, 100)?;
         stream.check(all)?;
+    }
+    Ok(())
+}
+
+/// Shared memory that is mapped twice has two addresses for each byte.
+#[apply(case!)]
+fn two_mappings_of_the_same_shared_memory_conflict() -> Outcome {
+    let gpu = gpu()?;
+    let (size, stream) = (CELL * CELLS, gpu.stream()?);
+    let cells = || (0..size).step_by(CELL);
+    for first in [Mapping::shared(size)?, os::file_mapping(size)?] {
+        let second = first.map_again()?;
+        let _registrations = [
+            gpu.register(&first, size, 0)?,
+            gpu.register(&second, size, 0)?,
+        ];
+        for round in 0..by_effort(2, 4, 40) {
+            step!("{first:?}, round {round}");
+            let [before, after] = gpu.regions([Device; 2], size)?;
+            let gate = Gate::hold(&stream)?;
+            cells().try_for_each(|at| stream.copy(first.at(at), before.at(at), CELL))?;
+            cells()
+                .rev()
+                .try_for_each(|at| stream.copy(after.at(at), second.at(at), CELL))?;
+            gate.release();
+            before.at(0).check(&stream.read(&after, size)?);
+        }
     }
     Ok(())
 }

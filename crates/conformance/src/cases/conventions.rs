@@ -187,7 +187,11 @@ fn an_output_struct_is_written_only_as_far_as_its_size() -> Outcome {
 }
 
 /// Passes a descriptor as callers with older and newer headers would.
-fn check_descriptor<T: Copy>(good: T, call: impl Fn(*const T) -> Result) -> Outcome {
+fn check_descriptor<T: Copy>(
+    good: T,
+    shortest: usize,
+    call: impl Fn(*const T) -> Result,
+) -> Outcome {
     let (full, page) = (size_of::<T>(), os::page_size());
     let guarded = Mapping::anonymous(2 * page)?;
     os::protect(&guarded, page, page, libc::PROT_NONE)?;
@@ -205,28 +209,29 @@ fn check_descriptor<T: Copy>(good: T, call: impl Fn(*const T) -> Result) -> Outc
         place.write(&bytes);
         call(place.raw().cast())
     };
-    for size in [0, 8, 24] {
+    for size in [0, 8, shortest - 8] {
         invalid!(pass(size, 0), size);
     }
+    pass(shortest, 0)?;
     invalid!(pass(full + 64, 1));
     Ok(pass(full + 64, 0)?)
 }
 
 #[apply(case!)]
-fn a_descriptor_may_be_longer_if_the_rest_is_zero_but_not_shorter() -> Outcome {
+fn a_descriptor_may_be_as_short_as_its_first_version_or_longer_with_zeros() -> Outcome {
     let gpu = gpu()?;
     let (objects, stream) = (Objects::new(&gpu)?, gpu.stream()?);
     let (args, stream) = (objects.args, stream.raw());
-    check_descriptor(args.copy_3d(), |desc| {
+    check_descriptor(args.copy_3d(), 80, |desc| {
         check(slot!(mem_copy_3d_async(stream, desc)))
     })?;
-    check_descriptor(args.set_3d(), |desc| {
+    check_descriptor(args.set_3d(), 72, |desc| {
         check(slot!(mem_set_3d_async(stream, desc)))
     })?;
-    check_descriptor(args.kernel_desc(), |desc| {
+    check_descriptor(args.kernel_desc(), 32, |desc| {
         kernels::try_descriptor(&gpu, desc)
     })?;
-    check_descriptor(sized!(VkfContextDesc), |desc| {
+    check_descriptor(sized!(VkfContextDesc), 32, |desc| {
         let mut context = null_mut();
         check(slot!(context_create(desc, &mut context)))?;
         check(slot!(context_destroy(context)))

@@ -73,6 +73,7 @@ fn kernels_on_every_device_reach_pinned_memory_but_not_each_others() -> Outcome 
 fn a_device_gets_a_replica_at_its_first_use_and_readers_share() -> Outcome {
     let gpu = gpus(3)?;
     gpu.need_replicas()?;
+    gpu.trim(0)?;
     let (managed, streams) = (gpu.region(Managed, MIB)?, gpu.mirrored_on_each::<3>()?);
     let stats = || {
         (0..3)

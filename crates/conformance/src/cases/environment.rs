@@ -7,6 +7,12 @@ use crate::support::*;
 fn a_device_is_named_by_index_part_of_its_name_or_uuid() -> Outcome {
     let last = device_properties(device_count()? - 1)?;
     let part: String = last.name().chars().skip(1).collect();
+    // The extension is looked for once the device is chosen, and no VkDevice has to be made.
+    let names = [c"VK_EXT_no_such_thing".as_ptr()];
+    let desc = sized!(VkfContextDesc {
+        extension_count: 1,
+        extensions: names.as_ptr()
+    });
     for value in [
         format!(" {} ", last.index),
         part.to_uppercase(),
@@ -14,7 +20,11 @@ fn a_device_is_named_by_index_part_of_its_name_or_uuid() -> Outcome {
     ] {
         step!("VKFERRY_DEVICE={value}");
         let _device = Variable::set("VKFERRY_DEVICE", &value);
-        assert_eq!(Gpu::fresh()?.device.name(), last.name());
+        refused!(
+            Context::from_desc(&desc),
+            VKF_ERROR_UNSUPPORTED,
+            last.name()
+        );
     }
     for value in ["777777", "no such card"] {
         let _device = Variable::set("VKFERRY_DEVICE", value);

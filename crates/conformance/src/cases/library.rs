@@ -117,17 +117,18 @@ fn a_software_device_is_the_last_choice_and_can_be_forbidden() -> Outcome {
     let devices = all_devices()?;
     assert!(devices.is_sorted_by_key(is_software));
     let log = Log::collect(VKF_LOG_WARNING)?;
-    assert_eq!(Gpu::fresh()?.device.index, 0);
+    let strict = Context::builder().flags(VKF_CONTEXT_NO_SOFTWARE);
+    let chosen = if is_software(&devices[0]) {
+        refused!(strict.build(), VKF_ERROR_NO_DEVICE, "software");
+        Context::new()?
+    } else {
+        strict.build()?
+    };
+    assert_eq!(chosen.properties(0)?.index, 0);
     assert_eq!(
         mentions(&log.take_text(), "software"),
         is_software(&devices[0])
     );
-    let strict = Context::builder().flags(VKF_CONTEXT_NO_SOFTWARE);
-    if is_software(&devices[0]) {
-        refused!(strict.build(), VKF_ERROR_NO_DEVICE, "software");
-    } else {
-        assert_eq!(strict.build()?.properties(0)?.index, 0);
-    }
     for device in devices.into_iter().filter(is_software) {
         let asked = strict.clone().devices(&[device.index]);
         refused!(asked.build(), VKF_ERROR_NO_DEVICE, "software");

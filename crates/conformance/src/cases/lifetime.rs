@@ -284,6 +284,7 @@ fn free_memory_respects_the_limit_and_counts_caches() -> Outcome {
 fn the_counters_follow_allocations_and_trim_gives_caches_back(kind: Kind) -> Outcome {
     let gpu = gpu()?;
     gpu.need_allocation(SIZES[1])?;
+    gpu.trim(0)?;
     let total = (SIZES[1] * 2 + 1001) as u64;
     let mut buffers = Vec::new();
     for size in [1001, SIZES[1], SIZES[1]] {
@@ -334,9 +335,15 @@ fn half_a_gib_of_upload_memory_is_served_by_some_heap() -> Outcome {
 #[apply(slow!)]
 fn a_hundred_thousand_allocations_and_5000_registrations_need_few_of_the_drivers() -> Outcome {
     let gpu = gpu()?;
-    let (page, stream) = (os::page_size(), gpu.mirrored()?);
+    // A real driver takes a millisecond for each page that is pinned apart.
+    let stride = if gpu.has(VKF_DEVICE_SOFTWARE) {
+        os::page_size()
+    } else {
+        by_effort(64, 64, os::page_size())
+    };
+    let stream = gpu.mirrored()?;
     let (host, device) = (
-        gpu.region(Pageable, 5000 * page)?,
+        gpu.region(Pageable, 5000 * stride)?,
         gpu.region(Device, 5000 * 8)?,
     );
     let mut buffers = Vec::new();
@@ -350,13 +357,13 @@ fn a_hundred_thousand_allocations_and_5000_registrations_need_few_of_the_drivers
         },
     )?;
     assert_at_most("driver allocations", granted as u64, 100);
-    let register = |index: usize| gpu.register(host.at(index * page + 1), 56, 0);
+    let register = |index: usize| gpu.register(host.at(index * stride + 1), 56, 0);
     let _registrations: Vec<_> = (0..5000).map(register).collect::<Result<_>>()?;
     // The registrations must have left the driver room for more.
     let late = gpu.region(Host, SIZES[1])?;
     let gate = Gate::hold(&stream)?;
     for index in 0..5000 {
-        stream.copy(device.at(index * 8), host.at(index * page + 9), 8)?;
+        stream.copy(device.at(index * 8), host.at(index * stride + 9), 8)?;
     }
     stream.copy(&late, &device, device.size)?;
     gate.release();

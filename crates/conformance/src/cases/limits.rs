@@ -8,8 +8,11 @@ use crate::support::*;
 fn a_stream_holds_its_stated_number_of_operations_and_then_enqueueing_waits() -> Outcome {
     const MAX: usize = VKF_MAX_PENDING as usize;
     let gpu = gpu()?;
-    let ([device, host], stream) = (gpu.regions([Device, Host], MAX + 1)?, gpu.mirrored()?);
-    let enqueue = |index| stream.copy(device.at(index), host.at(index), 1);
+    let ([device, other, host], stream) =
+        (gpu.regions([Device, Host, Host], MAX + 1)?, gpu.mirrored()?);
+    // Most stay on the host, since a software device is slow at tiny copies.
+    let dst = |index: usize| if index % 16 == 0 { &device } else { &other }.at(index);
+    let enqueue = |index| stream.copy(dst(index), host.at(index), 1);
     // The gate is the first of them.
     let gate = Gate::hold(&stream)?;
     (1..MAX).try_for_each(enqueue)?;
@@ -19,7 +22,7 @@ fn a_stream_holds_its_stated_number_of_operations_and_then_enqueueing_waits() ->
         VKF_ERROR_WOULD_BLOCK
     );
     waits_for(gate, || enqueue(MAX))?;
-    Ok(stream.check([&device])?)
+    Ok(stream.check([&device, &other])?)
 }
 
 /// Makes as many objects as the limit allows. One more is refused until one has gone.
@@ -66,7 +69,8 @@ fn a_process_holds_its_stated_number_of_events() -> Outcome {
 fn a_context_holds_its_stated_number_of_registrations() -> Outcome {
     let gpu = gpu()?;
     let size = VKF_MAX_REGISTRATIONS as usize * 2;
-    let ([memory, device], stream) = (gpu.regions([Pageable, Device], size + 2)?, gpu.mirrored()?);
+    // Host memory is pinned already, so the driver is not asked that many times.
+    let ([memory, device], stream) = (gpu.regions([Host, Device], size + 2)?, gpu.mirrored()?);
     let _live = check_count(VKF_MAX_REGISTRATIONS, |index| {
         gpu.register(memory.at(index * 2), 2, 0)
     })?;
@@ -81,7 +85,15 @@ fn a_launch_takes_its_stated_number_of_ranges() -> Outcome {
     const MAX: usize = VKF_MAX_RANGES as usize;
     let gpu = gpu()?;
     let (managed, stream) = (gpu.region(Managed, 8 * MAX + 8)?, gpu.mirrored()?);
-    let word = |index: usize| range(managed.at(index * 8), 4, VKF_ACCESS_READ, VKF_NO_ARG);
+    // They come in runs of 16, with a gap after each.
+    let word = |index: usize| {
+        range(
+            managed.at(index * 4 + index / 16 * 4),
+            4,
+            VKF_ACCESS_READ,
+            VKF_NO_ARG,
+        )
+    };
     let (ranges, kernel): (Vec<_>, _) = ((0..=MAX).map(word).collect(), gpu.affine()?);
     invalid!(stream.launch(kernel, [1; 3], &[], &ranges), MAX, MAX + 1);
     gpu.migrates(4 * MAX, || {
@@ -96,9 +108,15 @@ fn a_batch_takes_its_stated_number_of_rows() -> Outcome {
     const MAX: usize = VKF_MAX_BATCH as usize;
     let gpu = gpu()?;
     let ([device, host], stream) = (gpu.regions([Device, Host], MAX + 1)?, gpu.mirrored()?);
-    let rows: Vec<_> = (0..=MAX)
-        .map(|index| copy_row(device.at(index), host.at(index), 1))
-        .collect();
+    // Most rows are empty, since a software device is slow at tiny copies.
+    let row = |index: usize| {
+        copy_row(
+            device.at(index / 64 * 64),
+            host.at(index / 64 * 64),
+            index % 64 / 63 * 64,
+        )
+    };
+    let rows: Vec<_> = (0..=MAX).map(row).collect();
     invalid!(stream.copy_batch(&rows), MAX, MAX + 1);
     stream.copy_batch(&rows[..MAX])?;
     device.at(0).expect_copy(host.at(0), MAX);

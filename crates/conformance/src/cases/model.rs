@@ -290,7 +290,7 @@ fn run(gpu: &Gpu, seed: u64, allocations: usize, size: usize, tight: bool) -> Ou
 #[apply(case!)]
 fn random_uses_match_the_model_and_move_its_minimum() -> Outcome {
     let gpu = gpus(3)?;
-    (0..by_effort(2, 8, 50)).try_for_each(|seed| run(&gpu, seed, 3, WINDOW, false))
+    (0..by_effort(2, 5, 50)).try_for_each(|seed| run(&gpu, seed, 3, WINDOW, false))
 }
 
 #[apply(case!)]

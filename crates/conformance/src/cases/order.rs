@@ -8,12 +8,15 @@ use crate::support::*;
 #[apply(per_kind!)]
 fn set_copy_set_on_a_held_stream_keeps_its_order_from(kind: Kind) -> Outcome {
     let gpu = gpu()?;
-    let room = *threshold_sizes().last().expect("there are sizes");
+    // No route changes above 1 MiB, but staging goes on in slots of up to 4 MiB.
+    let mut sizes = threshold_sizes();
+    sizes.retain(|&size| size <= by_effort(2 * MIB, MIB + 1, GIB) || size == 4 * MIB + 1);
+    let room = *sizes.last().expect("there are sizes");
     let (a, stream) = (gpu.region(kind, room)?, gpu.mirrored()?);
     let mut values = (0..=255).cycle();
     for b_kind in Kind::ALL {
         let b = gpu.region(b_kind, room)?;
-        for (size, value) in threshold_sizes().into_iter().zip(&mut values) {
+        for (size, value) in sizes.iter().copied().zip(&mut values) {
             step!("{size} bytes to {b_kind:?}");
             let gate = Gate::hold(&stream)?;
             let work = || {

@@ -75,7 +75,8 @@ fn a_thread_that_used_the_library_may_end_after_dlclose() -> Outcome {
     closed.send(())?;
     worker.join().expect("the worker ends")?;
     assert!(std::ptr::eq(open(path.as_ref())?.1, table));
-    Ok(Context::new()?.destroy()?)
+    assert!(device_count()? > 0);
+    Ok(())
 }
 
 /// Exits while one stream is held and others are at work on every route.

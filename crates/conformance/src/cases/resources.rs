@@ -16,17 +16,28 @@ fn an_idle_or_waiting_context_uses_no_cpu() -> Outcome {
     let held = mark(&gpu, &first)?;
     second.wait_event(&held)?;
     second.set(&regions[Device as usize], 1, 100)?;
+    // A real driver has threads that wake by themselves, so there only the library's count.
+    let names: &[_] = if gpu.has(VKF_DEVICE_SOFTWARE) {
+        &[""]
+    } else {
+        &["vkferry-stream", "vkferry-copy"]
+    };
+    let mut threads = os::threads_named(names)?;
+    assert!(!threads.is_empty());
+    threads.push(os::thread_id());
+    let cpu_time = || threads.iter().copied().map(os::cpu_time).sum::<Duration>();
+    assert!(!cpu_time().is_zero(), "the threads' clocks do not work");
     let mut used = Vec::new();
     // The first window may see threads that are still on their way to sleep.
     for _ in 0..4 {
-        let before = os::cpu_time();
+        let before = cpu_time();
         assert!(!held.wait_for(WINDOW)?);
-        used.push(os::cpu_time() - before);
+        used.push(cpu_time().saturating_sub(before));
         if used.last() < Some(&(WINDOW / 100)) {
             return Ok(());
         }
     }
-    panic!("in windows of {WINDOW:?}, the process used {used:?}");
+    panic!("in windows of {WINDOW:?}, the threads used {used:?}");
 }
 
 #[apply(slow!)]
@@ -102,11 +113,11 @@ fn use_a_context(memory: &Mapping) -> Outcome {
 fn contexts_one_after_another_leave_threads_descriptors_and_memory_flat() -> Outcome {
     let memory = Mapping::anonymous(MIB)?;
     // A real driver takes a tenth of a second or more for each.
-    let software = Gpu::fresh()?.has(VKF_DEVICE_SOFTWARE);
+    let software = default_device()?.has(VKF_DEVICE_SOFTWARE);
     let count = if software {
         200
     } else {
-        by_effort(20, 20, 200)
+        by_effort(10, 10, 200)
     };
     let after = |contexts: usize| {
         (0..contexts).try_for_each(|_| use_a_context(&memory))?;

@@ -35,7 +35,7 @@ fn each_kind_of_work_takes_its_route() -> Outcome {
     let stream = gpu.mirrored()?;
     let copies = [
         (&device, &host, 256 * KIB, VKF_ROUTE_GATHER),
-        (&host, &device, 100, VKF_ROUTE_GATHER),
+        (&host, &device, 128 * KIB, VKF_ROUTE_GATHER),
         (&other, &device, 4 * KIB, VKF_ROUTE_GATHER),
         (&device, &host, BULK, VKF_ROUTE_ENGINE),
         (&host, &other, BULK, VKF_ROUTE_ENGINE),

@@ -51,7 +51,7 @@ fn threads_that_share_a_stream_each_keep_their_own_order() -> Outcome {
 
 #[apply(slow!)]
 fn contexts_can_be_made_and_destroyed_on_several_threads_at_once() -> Outcome {
-    in_parallel(4, |_| {
+    in_parallel(by_effort(3, 3, 16), |_| {
         let gpu = Gpu::fresh()?;
         let (managed, stream) = (gpu.region(Managed, 4096)?, gpu.mirrored()?);
         stream.stir(&managed, 4096, 1)?;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use libtest_mimic::{Arguments, Completion, Trial};
-use vkferry_client::{self as client, Context};
+use vkferry_client as client;
 
 pub use child::{follow_parent, run_child};
 pub use outcome::{Outcome, Stop, judge, set_step};
@@ -21,7 +21,7 @@ use registry::Case;
 pub use registry::{Body, Entry, Mode};
 
 /// More would mostly wait for each other in the driver.
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 6;
 
 #[derive(Parser)]
 #[command(
@@ -113,7 +113,7 @@ fn run_suite() -> ExitCode {
 }
 
 fn describe_device() -> client::Result {
-    let device = Context::new()?.properties(0)?;
+    let device = crate::support::gpu()?.device;
     println!(
         "vkferry {} on {} ({}), VKFERRY_DISABLE={}",
         client::version()?,
@@ -148,9 +148,11 @@ fn watch(Case { name, mode, run }: Case) -> Outcome {
     if options().times {
         eprintln!("{:8.3} s {name}", start.elapsed().as_secs_f64());
     }
-    outcome.unwrap_or_else(|_| {
-        let cause = format!("{name} hangs: it has not ended after {seconds} s");
-        eprintln!("{cause}");
-        Err(Stop::Failed(cause))
+    let hang = || Stop::Failed(format!("it hangs: it has not ended after {seconds} s"));
+    outcome.unwrap_or_else(|_| Err(hang())).inspect_err(|stop| {
+        // Now as well as in the summary, which a crash would lose.
+        if let Stop::Failed(cause) = stop {
+            eprintln!("{name} failed: {cause}");
+        }
     })
 }

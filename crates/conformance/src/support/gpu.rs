@@ -46,7 +46,8 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
 });
 static RETURNED: Condvar = Condvar::new();
 
-/// A context that is this test's alone. It starts idle, empty and trimmed, but its counters run on.
+/// A context that is this test's alone. It starts idle and empty, but its counters run on, and
+/// unless it has a limit, so do its caches.
 pub struct Lease {
     shape: Shape,
     gpu: Option<Gpu>,
@@ -68,7 +69,11 @@ pub fn limited_gpus(devices: usize) -> Result<Lease> {
 /// The device that a default context gets.
 pub fn default_device() -> Result<Properties> {
     static DEVICE: OnceLock<Result<Properties>> = OnceLock::new();
-    DEVICE.get_or_init(|| Ok(gpu()?.device)).clone()
+    let find = || match std::env::var_os("VKFERRY_DEVICE") {
+        None => device_properties(0),
+        Some(_) => Ok(gpu()?.device),
+    };
+    DEVICE.get_or_init(find).clone()
 }
 
 pub fn destroy_idle_contexts() {
@@ -98,9 +103,10 @@ fn lend(shape: Shape) -> Result<Lease> {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        let keep = if self.shape.limit == 0 { 256 * MIB } else { 0 };
         let clean = |gpu: &Gpu| {
             !std::thread::panicking()
-                && gpu.synchronize().and_then(|()| gpu.trim(0)).is_ok()
+                && gpu.synchronize().and_then(|()| gpu.trim(keep)).is_ok()
                 && gpu.stats().is_ok_and(|stats| stats.bytes_in_use == 0)
         };
         let reusable = self.gpu.take().filter(clean);

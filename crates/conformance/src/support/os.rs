@@ -144,14 +144,29 @@ pub fn need_host_memory(bytes: usize) -> Outcome {
     Ok(())
 }
 
-/// What all threads of the process have used.
-pub fn cpu_time() -> Duration {
+/// The threads whose name starts with one of these.
+pub fn threads_named(names: &[&str]) -> io::Result<Vec<i32>> {
+    let is_named = |thread: &i32| {
+        let name = fs::read_to_string(format!("/proc/self/task/{thread}/comm"));
+        name.is_ok_and(|name| names.iter().any(|start| name.starts_with(start)))
+    };
+    let threads = fs::read_dir("/proc/self/task")?.flatten();
+    Ok(threads
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(is_named)
+        .collect())
+}
+
+/// What a thread of this process has used.
+pub fn cpu_time(thread: i32) -> Duration {
+    // This is how Linux numbers a thread's clock.
+    let clock = !thread << 3 | 6;
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: the output is a live timespec.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
