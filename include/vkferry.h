@@ -32,6 +32,11 @@
 
 #define DEFAULT_ALIGNMENT 256
 
+/**
+ * The most that `copy_from_uncached` takes.
+ */
+#define MAX_STREAMED 4096
+
 #define HUGE_PAGE (2 << 20)
 
 #define TABLE_SIZE (256 << 10)
@@ -239,7 +244,7 @@
 #define VKF_ROUTE_HOST 0
 
 /**
- * Route: a small upload that the CPU writes straight into device memory.
+ * Route: a small copy that the CPU makes through a mapping of device memory.
  */
 #define VKF_ROUTE_MAPPED 1
 

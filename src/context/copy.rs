@@ -36,7 +36,17 @@ fn in_row(index: usize) -> impl Fn(Error) -> Error {
 }
 
 impl Context {
+    /// Adds a small copy to the table that its stream is filling, if nothing more is needed. It never
+    /// waits. A burst's calls nearly all end here, so this passes only words around.
     #[inline]
+    pub fn try_gather(&self, queue: &Queue, dst: u64, src: u64, size: u64) -> bool {
+        !self.is_synchronous
+            && queue
+                .stream
+                .try_enter()
+                .is_some_and(|mut entrance| entrance.try_gather(&self.heap.map, dst, src, size))
+    }
+
     pub fn copy(&self, queue: &Queue, dst: u64, src: u64, size: u64) -> Result<()> {
         let mut entrance = queue.stream.enter()?;
         let Some(order) = self.cached_order(&mut entrance, dst, src, size) else {
@@ -54,7 +64,6 @@ impl Context {
 
     /// The order for an ordinary copy within the reach of the stream's device. Everything else,
     /// errors included, is left to `Command::resolve`.
-    #[inline]
     fn cached_order(
         &self,
         entrance: &mut Entrance,
@@ -67,11 +76,8 @@ impl Context {
         }
         let (map, device) = (&self.heap.map, entrance.device());
         let mut place = |pointer, write| {
-            let place = entrance.cache().place(map, device, pointer, size, write)?;
-            place
-                .owner
-                .is_none_or(|owner| usize::from(owner) == device)
-                .then_some(place)
+            let (place, offset) = entrance.cache().locate(map, device, pointer, size, write)?;
+            Some(place.advanced(offset))
         };
         Some(Order::copy(place(dst, true)?, place(src, false)?, size))
     }
@@ -200,9 +206,11 @@ impl Context {
         let mut must_wait = false;
         for (index, row) in rows.iter().enumerate() {
             let refused = |error| Setback::Refused(in_row(index)(error));
-            if let Some(order) =
-                self.cached_order(entrance, row.dst as u64, row.src as u64, row.size as u64)
-            {
+            let (dst, src, size) = (row.dst as u64, row.src as u64, row.size as u64);
+            if entrance.try_gather(&self.heap.map, dst, src, size) {
+                continue;
+            }
+            if let Some(order) = self.cached_order(entrance, dst, src, size) {
                 entrance.push(&order).map_err(refused)?;
             } else if let Some(resolved) =
                 command_of(row).resolve(&self.heap.map).map_err(refused)?

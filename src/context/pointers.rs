@@ -193,7 +193,15 @@ impl Context {
                 ));
             }
             Found::Allocated(_) => Registration::nominal(range, read_only),
-            Found::Foreign(_) => Registration::pin(&self.resources.supply, range, read_only)?,
+            Found::Foreign(_) => {
+                let neighbour = self.heap.map.neighbour_of(&range);
+                Registration::pin(
+                    &self.resources.supply,
+                    range,
+                    read_only,
+                    neighbour.as_deref(),
+                )?
+            }
         };
         self.resources.check()?;
         if let Some(refusal) = &registration.refusal {

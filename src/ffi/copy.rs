@@ -47,10 +47,14 @@ pub unsafe extern "C" fn vkf_mem_copy_async(
     size: usize,
 ) -> VkfStatus {
     call(|| {
+        let (dst, src, size) = (dst as u64, src as u64, size as u64);
+        if STREAMS.peek(stream, |stream| {
+            stream.context.try_gather(stream, dst, src, size)
+        })? {
+            return Ok(());
+        }
         let stream = STREAMS.get(stream)?;
-        stream
-            .context
-            .copy(&stream, dst as u64, src as u64, size as u64)
+        stream.context.copy(&stream, dst, src, size)
     })
 }
 

@@ -28,15 +28,20 @@ pub fn last_error() -> *const c_char {
     LAST_ERROR.with(|buffer| buffer.get().cast_const().cast())
 }
 
+/// A message that is too long loses its middle, which is where the caller's own text tends to be.
 fn remember(message: &str) {
-    let length = (0..MAX_MESSAGE.min(message.len() + 1))
-        .rfind(|&end| message.is_char_boundary(end))
-        .unwrap_or(0);
+    const GAP: &str = " ... ";
+    const HALF: usize = (MAX_MESSAGE - GAP.len()) / 2 - 1;
+    let boundary = |from| (from..message.len()).find(|&at| message.is_char_boundary(at)).unwrap_or(from);
+    let parts = match message.len() {
+        ..MAX_MESSAGE => [message, "", ""],
+        length => [&message[..boundary(HALF - 3)], GAP, &message[boundary(length - HALF)..]],
+    };
     LAST_ERROR.with(|buffer| {
         // SAFETY: the buffer is this thread's, and no other reference to it exists.
         let buffer = unsafe { &mut *buffer.get() };
-        buffer[..length].copy_from_slice(&message.as_bytes()[..length]);
-        buffer[length] = 0;
+        let bytes = parts.iter().flat_map(|part| part.bytes()).chain([0]);
+        buffer.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
     });
 }
 

@@ -86,17 +86,23 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
         }
     }
 
+    /// Looks at an object without counting a reference. `look` must not wait.
     #[inline]
-    pub fn get(&self, handle: *mut H) -> Result<Arc<T>> {
-        let object = self.slot_of(handle).and_then(|(index, slot)| {
+    pub fn peek<R>(&self, handle: *mut H, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
+        let seen = self.slot_of(handle).and_then(|(index, slot)| {
             let tenancy = slot.read().unwrap_or_else(PoisonError::into_inner);
             tenancy
                 .object
                 .as_ref()
                 .filter(|_| Self::handle(index, tenancy.generation) == handle)
-                .cloned()
+                .map(look)
         });
-        object.ok_or_else(|| Self::refuse(handle))
+        seen.ok_or_else(|| Self::refuse(handle))
+    }
+
+    #[inline]
+    pub fn get(&self, handle: *mut H) -> Result<Arc<T>> {
+        self.peek(handle, Arc::clone)
     }
 
     pub fn insert(&self, object: Arc<T>) -> Result<*mut H> {

@@ -19,6 +19,7 @@ pub struct LookupCache {
 struct Entry {
     place: Place,
     writable: bool,
+    is_ordinary: bool,
     chunk: Option<Arc<Chunk>>,
 }
 
@@ -28,28 +29,29 @@ impl LookupCache {
         self.entries.clear();
     }
 
-    /// Where `device` finds a range, if it is live, one stretch, and neither pageable nor managed.
-    #[inline]
-    pub fn place(
+    /// Where `device` finds a range, if it is live, one stretch, and neither pageable, managed nor
+    /// another device's: a place, and an offset from it.
+    #[inline(always)]
+    pub fn locate(
         &mut self,
         map: &AddressMap,
         device: usize,
         pointer: u64,
         size: u64,
         write: bool,
-    ) -> Option<Place> {
+    ) -> Option<(&Place, u64)> {
         let at = self.position(map, device, pointer)?;
         let (entry, (start, length)) = (&self.entries[at], self.extents[at]);
         let offset = pointer - start;
         let end = match &entry.chunk {
-            Some(chunk) if chunk.class.kind == Kind::Managed => return None,
             Some(chunk) => chunk
                 .occupancy
                 .find(offset)
                 .map(|(offset, size)| offset + size)?,
             None => length,
         };
-        (size <= end - offset && (entry.writable || !write)).then(|| entry.place.advanced(offset))
+        (size <= end - offset && entry.is_ordinary && (entry.writable || !write))
+            .then_some((&entry.place, offset))
     }
 
     #[inline]
@@ -58,7 +60,7 @@ impl LookupCache {
         self.entries[at].chunk.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<usize> {
         let known = self
             .extents
@@ -86,9 +88,15 @@ impl LookupCache {
                 )
             }
         };
+        let is_managed = chunk
+            .as_ref()
+            .is_some_and(|chunk| chunk.class.kind == Kind::Managed);
+        let is_ordinary =
+            !is_managed && place.owner.is_none_or(|owner| usize::from(owner) == device);
         let entry = Entry {
             place,
             writable,
+            is_ordinary,
             chunk,
         };
         if self.entries.len() < CAPACITY {

@@ -290,6 +290,19 @@ impl AddressMap {
             .collect()
     }
 
+    /// A pinned registration of the same pages as a range, if one is found quickly.
+    pub fn neighbour_of(&self, range: &Range<u64>) -> Option<Arc<Registration>> {
+        const TRIES: usize = 16;
+        let (regions, pages) = (self.0.read(), crate::os::pages_of(range));
+        let near = regions
+            .covers
+            .overlapping(&pages)
+            .flat_map(|(_, cover)| &cover.0);
+        near.take(TRIES)
+            .find(|registration| registration.pins_exactly(&pages))
+            .cloned()
+    }
+
     pub fn register(&self, registration: Arc<Registration>) -> Result<()> {
         let mut regions = self.0.write();
         if regions.registrations == VKF_MAX_REGISTRATIONS {

@@ -71,7 +71,7 @@ impl Occupancy {
     }
 
     /// The offset and size of the allocation that holds the byte at `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, offset: u64) -> Option<(u64, u64)> {
         let (start, size) = match self {
             Self::Whole(whole) => (0, whole.load(Acquire)),

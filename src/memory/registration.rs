@@ -27,6 +27,7 @@ pub struct Registration {
     whole: Vec<OnceCell<Result<Buffer>>>,
 }
 
+#[derive(Clone)]
 pub struct Piece {
     pub pages: Range<u64>,
     pub writable: bool,
@@ -34,11 +35,25 @@ pub struct Piece {
 }
 
 impl Registration {
-    pub fn pin(supply: &Supply, range: Range<u64>, read_only: bool) -> Result<Self> {
-        let parts = Arc::new(split(
-            areas::areas(&range)?,
-            piece_size(supply, range.end - range.start),
-        ));
+    /// `neighbour` is a live registration of the same pages, whose imports serve again.
+    pub fn pin(
+        supply: &Supply,
+        range: Range<u64>,
+        read_only: bool,
+        neighbour: Option<&Self>,
+    ) -> Result<Self> {
+        let areas = areas::areas(&range)?;
+        let whole = supply.devices.iter().map(|_| OnceCell::new()).collect();
+        if let Some(neighbour) = neighbour.filter(|_| areas.iter().all(|area| area.writable)) {
+            return Ok(Self {
+                range,
+                read_only,
+                pieces: neighbour.pieces.clone(),
+                refusal: None,
+                whole,
+            });
+        }
+        let parts = Arc::new(split(areas, piece_size(supply, range.end - range.start)));
         let pinned = Arc::new(Mutex::new(Vec::new()));
         let (devices, work, results) = (supply.devices.clone(), parts.clone(), pinned.clone());
         supply.workers.for_each(parts.len() as u64, move |index| {
@@ -53,7 +68,7 @@ impl Registration {
             read_only,
             refusal: pinned.iter().find_map(|(_, refusal)| refusal.clone()),
             pieces: pinned.into_iter().map(|(piece, _)| piece).collect(),
-            whole: supply.devices.iter().map(|_| OnceCell::new()).collect(),
+            whole,
         })
     }
 
@@ -71,6 +86,12 @@ impl Registration {
             refusal: None,
             whole: Vec::new(),
         }
+    }
+
+    pub(super) fn pins_exactly(&self, pages: &Range<u64>) -> bool {
+        os::pages_of(&self.range) == *pages
+            && self.refusal.is_none()
+            && self.pieces.iter().all(|piece| piece.storage.is_some())
     }
 
     pub(super) fn piece_at(&self, address: u64) -> &Piece {

@@ -5,12 +5,16 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::pages_of;
 use crate::error::{Result, invalid};
 
-/// Up to this size, faulting a range in is a quicker check than reading the list of mappings.
-const PROBE_LIMIT: u64 = 4 << 20;
+/// Up to this size, faulting a range in is a quicker check than looking its mappings up.
+static PROBE_LIMIT: AtomicU64 = AtomicU64::new(64 << 10);
+/// The same, once the kernel is known to have no query, so that the list must be parsed.
+const PROBE_LIMIT_WITHOUT_QUERIES: u64 = 4 << 20;
 /// No process maps anything above this.
 const ADDRESS_LIMIT: u64 = 1 << 62;
 
@@ -32,6 +36,16 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
+    fn new(device: [u32; 2], inode: u64, offset: u64, path: &str) -> Self {
+        let mut identity = DefaultHasher::new();
+        (device, inode).hash(&mut identity);
+        Self {
+            identity: identity.finish(),
+            offset,
+            path: path.to_owned(),
+        }
+    }
+
     /// Whether it has no disk or device behind it.
     pub fn is_in_memory(&self) -> bool {
         const NAMELESS: [&str; 6] = [
@@ -80,7 +94,7 @@ pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
 
 /// Checks that touching a `user_range` will not fault.
 pub fn check_access(range: &Range<u64>, write: bool) -> Result<()> {
-    if range.end - range.start <= PROBE_LIMIT && populate(range, write) {
+    if range.end - range.start <= PROBE_LIMIT.load(Relaxed) && populate(range, write) {
         return Ok(());
     }
     match areas(range)?.iter().find(|area| write && !area.writable) {
@@ -96,12 +110,15 @@ pub fn check_access(range: &Range<u64>, write: bool) -> Result<()> {
 pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
     let pages = pages_of(range);
     let found = match File::open("/proc/self/maps") {
-        Ok(file) => {
-            let lines = BufReader::new(file)
-                .split(b'\n')
-                .map_while(|line| line.ok());
-            cover(&pages, lines)
-        }
+        Ok(file) => query_all(&file, &pages).unwrap_or_else(|| {
+            PROBE_LIMIT.store(PROBE_LIMIT_WITHOUT_QUERIES, Relaxed);
+            cover(
+                &pages,
+                BufReader::new(&file)
+                    .split(b'\n')
+                    .map_while(|line| line.ok()),
+            )
+        }),
         Err(_) => probe(&pages),
     };
     match found.last().map_or(pages.start, |area| area.range.end) {
@@ -113,6 +130,67 @@ pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
             end.max(range.start)
         )),
     }
+}
+
+/// `struct procmap_query` of Linux 6.11.
+#[repr(C)]
+#[derive(Default)]
+struct Query {
+    size: u64,
+    query_flags: u64,
+    address: u64,
+    start: u64,
+    end: u64,
+    flags: u64,
+    page_size: u64,
+    offset: u64,
+    inode: u64,
+    device: [u32; 2],
+    name_size: u32,
+    build_id_size: u32,
+    name: u64,
+    build_id: u64,
+}
+
+/// As `cover`, but asks for each area, where the kernel has that call.
+fn query_all(maps: &File, pages: &Range<u64>) -> Option<Vec<Area>> {
+    const PROCMAP_QUERY: u32 = 0xc068_6611;
+    const READABLE: u64 = 1;
+    const WRITABLE: u64 = 2;
+    const SHARED: u64 = 8;
+    let (mut found, mut next, mut name) = (Vec::new(), pages.start, [0_u8; 4096]);
+    while next < pages.end {
+        let mut query = Query {
+            size: size_of::<Query>() as u64,
+            query_flags: READABLE,
+            address: next,
+            name_size: name.len() as u32,
+            name: name.as_mut_ptr() as u64,
+            ..Query::default()
+        };
+        // SAFETY: the kernel writes only the struct, and the name within its stated size.
+        if unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) } != 0 {
+            let is_hole = std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT);
+            return is_hole.then_some(found);
+        }
+        let shared = (query.flags & SHARED != 0).then(|| {
+            let path = String::from_utf8_lossy(&name[..query.name_size.saturating_sub(1) as usize]);
+            SharedFile::new(
+                query.device,
+                query.inode,
+                query.offset.wrapping_add(next - query.start),
+                &path,
+            )
+        });
+        let range = next..query.end.min(pages.end);
+        next = range.end;
+        found.push(Area {
+            range,
+            writable: query.flags & WRITABLE != 0,
+            shared,
+        });
+    }
+    Some(found)
 }
 
 /// Stands in for the list of mappings where /proc is missing or no descriptor is left.
@@ -163,13 +241,18 @@ fn parse_area(range: Range<u64>, skipped: u64, fields: &str) -> Option<Area> {
     let mut fields = fields.splitn(5, ' ');
     let permissions = fields.next().filter(|text| text.starts_with('r'))?;
     let offset = u64::from_str_radix(fields.next()?, 16).ok()?;
-    let mut identity = DefaultHasher::new();
-    (fields.next()?, fields.next()?).hash(&mut identity);
-    let shared = permissions.ends_with('s').then(|| SharedFile {
-        identity: identity.finish(),
-        offset: offset.wrapping_add(skipped),
-        path: fields.next().unwrap_or("").trim().to_owned(),
-    });
+    let (major, minor) = fields.next()?.split_once(':')?;
+    let device = [
+        u32::from_str_radix(major, 16).ok()?,
+        u32::from_str_radix(minor, 16).ok()?,
+    ];
+    let (inode, path) = (
+        fields.next()?.parse().ok()?,
+        fields.next().unwrap_or("").trim(),
+    );
+    let shared = permissions
+        .ends_with('s')
+        .then(|| SharedFile::new(device, inode, offset.wrapping_add(skipped), path));
     Some(Area {
         range,
         writable: permissions.contains('w'),
@@ -200,6 +283,22 @@ mod tests {
             .collect();
         assert_eq!(found, [(0x2000..0x3000, true), (0x3000..0x6000, false)]);
         assert_eq!(covered(0x8000..0xa000), []);
+    }
+
+    #[test]
+    fn the_query_agrees_with_the_list() {
+        let local = [0_u8; 3];
+        let pages = pages_of(&(local.as_ptr() as u64..local.as_ptr() as u64 + 3));
+        let maps = File::open("/proc/self/maps").unwrap();
+        let listed = cover(
+            &pages,
+            BufReader::new(&maps).split(b'\n').map(|line| line.unwrap()),
+        );
+        assert!(listed[0].writable);
+        match query_all(&maps, &pages) {
+            Some(queried) => assert_eq!(queried, listed),
+            None => eprintln!("comparison skipped: this kernel has no PROCMAP_QUERY"),
+        }
     }
 
     #[test]

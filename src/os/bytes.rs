@@ -47,3 +47,44 @@ pub fn flush_writes() {
     #[cfg(not(target_arch = "x86_64"))]
     std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
+
+/// The most that `copy_from_uncached` takes.
+pub const MAX_STREAMED: u64 = 4096;
+
+/// As `copy`, from write-combined memory, of which ordinary loads fetch a little at a time.
+///
+/// # Safety
+/// As for `copy`, and `size` is at most `MAX_STREAMED`.
+pub unsafe fn copy_from_uncached(dst: u64, src: u64, size: u64) {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        // SAFETY: by this function's contract, and the CPU has the instructions.
+        return unsafe { stream_lines(dst, src, size) };
+    }
+    // SAFETY: by this function's contract.
+    unsafe { copy(dst, src, size) }
+}
+
+/// Streaming loads fetch whole lines, and several at once.
+///
+/// # Safety
+/// As for `copy_from_uncached`.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn stream_lines(dst: u64, src: u64, size: u64) {
+    use std::arch::x86_64::{__m256i, _mm_mfence, _mm256_stream_load_si256};
+    const VECTOR: u64 = size_of::<__m256i>() as u64;
+    let mut landed = [const { std::mem::MaybeUninit::<__m256i>::uninit() };
+        (MAX_STREAMED / VECTOR) as usize + 1];
+    let lead = src % VECTOR;
+    // The fence empties the CPU's streaming buffers of what an earlier read left in them.
+    _mm_mfence();
+    for (index, place) in (0..(lead + size).div_ceil(VECTOR)).zip(&mut landed) {
+        // SAFETY: an aligned vector that holds a byte of the source lies in that byte's page.
+        place.write(unsafe {
+            _mm256_stream_load_si256((src - lead + index * VECTOR) as *const __m256i)
+        });
+    }
+    // SAFETY: these bytes of `landed` were just written.
+    unsafe { copy(dst, landed.as_ptr() as u64 + lead, size) };
+}

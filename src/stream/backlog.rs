@@ -8,7 +8,7 @@ use vkferry_abi::VkfStatus;
 use super::Point;
 use crate::error::Result;
 use crate::transfer::route::Route;
-use crate::transfer::{Order, Resources, Rows, Transfer, Work};
+use crate::transfer::{Order, Resources, Rows, Spot, Transfer, Work};
 
 const MAX_BATCH: usize = 256;
 
@@ -71,10 +71,14 @@ pub struct Backlog {
 
 impl Traffic {
     #[inline]
-    pub fn count(&mut self, order: &Order, route: Route) {
+    fn add_to(&mut self, route: Route, size: u64) {
         let (operations, bytes) = &mut self.routes[route as usize];
         *operations += 1;
-        *bytes += order.volume.bytes();
+        *bytes += size;
+    }
+
+    pub fn count(&mut self, order: &Order, route: Route) {
+        self.add_to(route, order.volume.bytes());
         if order.bounces(route) {
             self.staged += order.volume.bytes();
         }
@@ -131,7 +135,7 @@ impl Backlog {
         }
         match order.device() {
             Some(device) if Rows::carry(resources, order, route) => {
-                self.push_row(order, route, device)
+                self.push_row(resources, order, route, device)
             }
             _ => self.push_work(Work::Transfer(Box::new(Transfer::new(
                 resources, order, route,
@@ -141,26 +145,45 @@ impl Backlog {
         Ok(())
     }
 
-    #[inline]
-    fn push_row(&mut self, order: &Order, route: Route, device: usize) {
-        let mut is_burst = false;
-        if let Some(Entry {
-            operation: Operation::Work(Work::Rows(rows)),
-            number,
-            is_cut: false,
-        }) = self.entries.back_mut()
+    /// The last entry's rows and number, if more rows may join them.
+    #[inline(always)]
+    fn open_rows(entries: &mut VecDeque<Entry>) -> Option<(&mut Rows, &mut u64)> {
+        match entries.back_mut()? {
+            Entry {
+                operation: Operation::Work(Work::Rows(rows)),
+                number,
+                is_cut: false,
+            } => Some((rows, number)),
+            _ => None,
+        }
+    }
+
+    fn push_row(&mut self, resources: &Resources, order: &Order, route: Route, device: usize) {
+        match Self::open_rows(&mut self.entries)
+            .filter(|(rows, _)| rows.accept(device, route, order.cause))
         {
-            if rows.accept(order, route, device) {
+            Some((rows, number)) => {
                 rows.push(order);
                 self.last += 1;
                 *number = self.last;
-                return;
             }
-            is_burst = rows.is_full();
+            None => self.push_work(Work::Rows(Rows::new(resources, order, route, device))),
         }
-        let mut rows = Rows::new(order, route, device, is_burst);
-        rows.push(order);
-        self.push_work(Work::Rows(rows));
+    }
+
+    /// As `push_order` for a copy whose route is the gather, but only into open rows.
+    #[inline(always)]
+    pub fn try_gather(&mut self, device: usize, dst: Spot, src: Spot, size: u64) -> bool {
+        let open = Self::open_rows(&mut self.entries)
+            .filter(|(rows, _)| rows.accept(device, Route::Gather, None));
+        let Some((rows, number)) = open else {
+            return false;
+        };
+        rows.push_copy(dst, src, size);
+        self.last += 1;
+        *number = self.last;
+        self.traffic.add_to(Route::Gather, size);
+        true
     }
 
     /// Lets the work so far complete without what follows. What was taken ends a submission anyway.

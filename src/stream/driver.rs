@@ -73,7 +73,7 @@ impl Stream {
             }
             if *naps == 0 {
                 intake.backlog.shrink();
-                (intake.is_asleep, intake.mapped_writes) = (true, 0);
+                (intake.is_asleep, intake.mapped_copies) = (true, 0);
                 while intake.is_asleep && !intake.is_closed {
                     intake = self.stirred.wait(intake);
                 }
@@ -154,7 +154,7 @@ impl Stream {
         &self,
         lane: &mut Lane,
         number: u64,
-        mut batch: Vec<Work>,
+        batch: Vec<Work>,
         body: impl FnOnce(&mut Lane, &[Work]) -> Result<()>,
     ) {
         let health = &self.resources.health;
@@ -165,8 +165,13 @@ impl Stream {
         });
         match ticket {
             Ok(ticket) => {
-                batch.retain(Work::must_be_kept);
-                self.publish(number, ticket, batch);
+                let mut kept = Vec::new();
+                kept.extend(
+                    batch
+                        .into_iter()
+                        .filter_map(|work| work.retire(&self.resources)),
+                );
+                self.publish(number, ticket, kept);
             }
             Err(_) if health.is_halted() => std::mem::forget(batch),
             Err(error) => {

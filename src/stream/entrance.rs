@@ -10,14 +10,16 @@ use vkferry_abi::VKF_MAX_PENDING;
 
 use super::{Callback, Frontier, Intake, Moment, Point, Stream, forbid_in_callback};
 use crate::error::{Result, failure};
-use crate::memory::LookupCache;
+use crate::memory::{AddressMap, LookupCache};
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::Acquire;
-use crate::transfer::route::Route;
-use crate::transfer::{Order, Work};
+use crate::transfer::route::{BULK, Route};
+use crate::transfer::{Order, Spot, Work};
 
-/// A burst of uploads is quicker gathered, so only the first few are written by the CPU.
-const MAX_MAPPED_WRITES: u32 = 4;
+/// A burst is quicker gathered, so only its first few copies go through the mapping.
+const MAX_MAPPED_COPIES: u32 = 4;
+/// A longer read takes so long that it counts for all of them.
+const SHORT_READ: u64 = 512;
 
 /// A stream, locked for enqueueing. Dropping it starts the work.
 pub struct Entrance<'a> {
@@ -36,6 +38,18 @@ impl Stream {
         }
         drop(entrance);
         self.enter_when_there_is_room()
+    }
+
+    /// As `enter`, if that would succeed at once.
+    #[inline(always)]
+    pub fn try_enter(self: &Arc<Self>) -> Option<Entrance<'_>> {
+        let entrance = Entrance {
+            stream: self,
+            intake: self.intake.lock(),
+        };
+        let has_room = entrance.pending() < VKF_MAX_PENDING.into();
+        (has_room && !entrance.intake.is_closed && !self.resources.health.is_lost())
+            .then_some(entrance)
     }
 
     #[cold]
@@ -118,14 +132,34 @@ impl Entrance<'_> {
             .push_order(&self.stream.resources, order)
     }
 
+    /// Adds a copy to the open table, if there is one and the copy is valid and belongs there.
+    #[inline(always)]
+    pub fn try_gather(&mut self, map: &AddressMap, dst: u64, src: u64, size: u64) -> bool {
+        let (device, Intake { backlog, cache, .. }) = (self.stream.device, &mut *self.intake);
+        let mut spot = |pointer, write| {
+            let (place, offset) = cache.locate(map, device, pointer, size, write)?;
+            Spot::at(place, offset)
+        };
+        if !(1..BULK).contains(&size) || dst.abs_diff(src) < size {
+            return false;
+        }
+        let Some(dst) = spot(dst, true) else {
+            return false;
+        };
+        let Some(src) = spot(src, false) else {
+            return false;
+        };
+        (dst.is_on_device || src.is_on_device) && backlog.try_gather(device, dst, src, size)
+    }
+
     /// As `push`, but on an idle stream a small order is done at once. It cannot be rolled back.
     #[inline]
     pub fn run_or_push(&mut self, order: &Order) -> Result<()> {
         match (self.pending() == 0)
-            .then(|| order.immediate_route())
+            .then(|| order.immediate_route(&self.stream.resources))
             .flatten()
         {
-            Some(Route::Mapped) if self.intake.mapped_writes >= MAX_MAPPED_WRITES => {
+            Some(Route::Mapped) if self.intake.mapped_copies >= MAX_MAPPED_COPIES => {
                 self.push(order)
             }
             Some(route) => {
@@ -143,11 +177,14 @@ impl Entrance<'_> {
             .trace
             .as_ref()
             .map(|trace| (trace, Instant::now()));
-        order.run_now();
+        order.run_now(&self.stream.resources);
         if let Some((trace, start)) = traced {
             trace.span(self.stream.id, start, start.elapsed(), order.span(route));
         }
-        self.intake.mapped_writes += u32::from(route == Route::Mapped);
+        if route == Route::Mapped {
+            let long_read = order.reads_a_device() && order.volume.width > SHORT_READ;
+            self.intake.mapped_copies += if long_read { MAX_MAPPED_COPIES } else { 1 };
+        }
         self.intake.backlog.traffic.count(order, route);
     }
 
@@ -187,7 +224,7 @@ impl Entrance<'_> {
 
     /// Says that the caller is about to wait, which ends a burst.
     pub fn rest(&mut self) {
-        self.intake.mapped_writes = 0;
+        self.intake.mapped_copies = 0;
     }
 }
 

@@ -67,8 +67,8 @@ struct Intake {
     is_closed: bool,
     /// The latest operation that someone waits for.
     wanted: u64,
-    /// Uploads that the CPU has written since the stream last rested.
-    mapped_writes: u32,
+    /// Copies through the mapping since the stream last rested.
+    mapped_copies: u32,
 }
 
 impl Stream {

@@ -104,6 +104,8 @@ impl Stream {
         deadline: Option<Instant>,
         helps: bool,
     ) -> Result<bool> {
+        // Each stage of the wait spins once, and sleeps from then on.
+        let (mut issue_spin, mut flight_spin) = (SPIN_TIME, Duration::MAX);
         loop {
             let is_done = self.is_known_done(number);
             self.resources.check()?;
@@ -115,19 +117,19 @@ impl Stream {
             if time.is_zero() {
                 return self.query(number);
             } else if self.issued.load(Acquire) >= number {
-                self.await_flight(number, time);
+                self.await_flight(number, std::mem::take(&mut flight_spin).min(time), time);
             } else if !(helps
                 && self
                     .lane
                     .try_lock()
                     .is_some_and(|mut lane| self.drive(&mut lane, number, false)))
             {
-                self.await_issue(number, time);
+                self.await_issue(number, std::mem::take(&mut issue_spin).min(time), time);
             }
         }
     }
 
-    fn await_flight(&self, number: u64, time: Duration) {
+    fn await_flight(&self, number: u64, spin: Duration, time: Duration) {
         let progress = self.progress.lock();
         let flight = progress
             .flights
@@ -135,13 +137,14 @@ impl Stream {
             .find(|flight| flight.number >= number);
         let ticket = flight.map(|flight| flight.ticket.clone());
         drop(progress);
+        ticket.iter().for_each(|ticket| ticket.spin(spin));
         // A failure has lost the context, which the caller sees next.
         if ticket.is_some_and(|ticket| ticket.wait_for(time).unwrap_or(false)) {
             self.land(&mut self.progress.lock(), Ticket::is_known_done);
         }
     }
 
-    fn await_issue(&self, number: u64, time: Duration) {
+    fn await_issue(&self, number: u64, spin: Duration, time: Duration) {
         let mut intake = self.intake.lock();
         if number > intake.wanted.max(intake.backlog.taken) {
             intake.wanted = number;
@@ -149,7 +152,7 @@ impl Stream {
         }
         drop(intake);
         let is_over = || self.issued.load(Acquire) >= number || self.resources.health.is_lost();
-        if sync::spin(SPIN_TIME.min(time), is_over) {
+        if sync::spin(spin, is_over) {
             return;
         }
         let mut progress = self.progress.lock();

@@ -135,7 +135,7 @@ impl Streams {
     pub fn frontier_to_await(&self, includes: impl Fn(&Stream) -> bool) -> Frontier {
         self.survey(|stream, intake| match includes(stream) {
             true => {
-                intake.mapped_writes = 0;
+                intake.mapped_copies = 0;
                 intake.backlog.last
             }
             false => 0,
@@ -238,7 +238,7 @@ impl Service<'_> {
     /// Runs what has been enqueued, and waits for it.
     pub fn finish(&self) -> Result<()> {
         let mut intake = self.stream.intake.lock();
-        intake.mapped_writes = 0;
+        intake.mapped_copies = 0;
         let last = intake.backlog.last;
         drop(intake);
         self.stream.complete(last)

@@ -37,13 +37,13 @@ pub fn copy(dst: End, src: End, volume: Volume) {
 
 /// Appends a volume's bytes.
 pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) {
-    let start = bytes.len();
-    bytes.resize(start + volume.bytes() as usize, 0);
-    copy(
-        End::dense(Place::unpinned(bytes[start..].as_mut_ptr() as u64), volume),
-        src,
-        volume,
-    );
+    bytes.reserve(volume.bytes() as usize);
+    for row in volume.rows(src.pitch) {
+        // SAFETY: see the module's comment.
+        bytes.extend_from_slice(unsafe {
+            std::slice::from_raw_parts((src.place.cpu + row) as *const u8, volume.width as usize)
+        });
+    }
 }
 
 /// A source that is valid while `bytes` is.

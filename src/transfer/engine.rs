@@ -1,6 +1,8 @@
 //! The engine route: the driver's copy commands. Bulk between host and device goes to the copy
 //! engines, and a device without the library's shaders does everything else this way too.
 
+use vkferry_abi::VKF_DEVICE_COPY_ENGINES;
+
 use super::resources::Frame;
 use super::route::{BULK, SMALL};
 use super::shape::{Pattern, Pieces, Pitch, Volume};
@@ -11,6 +13,8 @@ use crate::vulkan::{Commands, Engine, Region};
 /// Some drivers count a region's bytes in 32 bits.
 const MAX_REGION: u64 = 1 << 30;
 const MAX_REGIONS: usize = 4096;
+const UPLOAD_SLICE: u64 = 32 << 20;
+const SLICES_AHEAD: usize = 2;
 
 /// Small copies stay with the kernels, since changing queues costs a round trip to the host.
 pub fn engine_for(dst: &End, src: &End, volume: Volume) -> Engine {
@@ -48,9 +52,42 @@ pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume)
         Input::Memory(src) => engine_for(&dst, &src, volume),
         Input::Capture(_) => Engine::Compute,
     };
+    let gear = &lane.resources.gear[device];
+    if let (Engine::Upload, Input::Memory(src)) = (engine, src)
+        && gear.has_shaders()
+        && gear.device.has(VKF_DEVICE_COPY_ENGINES)
+    {
+        return upload(lane, device, dst, src, volume);
+    }
     for piece in bounded(volume, MAX_REGION, 1).iter() {
         if let (frame, Input::Memory(src)) = lane.step_from(device, engine, src, &piece)? {
             record(&mut frame.commands, dst.at(&piece), src, piece.volume);
+        }
+    }
+    Ok(())
+}
+
+/// Submits a slice at a time, so that a shader can take over while another stream downloads.
+fn upload(lane: &mut Lane, device: usize, dst: End, src: End, volume: Volume) -> Result<()> {
+    let resources = lane.resources.clone();
+    let gear = &resources.gear[device];
+    let downloads = gear.device.queue_for(Engine::Download, lane.ordinal);
+    for (index, piece) in Pieces::new(volume, UPLOAD_SLICE, 1).iter().enumerate() {
+        if index > 0 {
+            lane.pace(SLICES_AHEAD)?;
+        }
+        let (dst, src) = (dst.at(&piece), src.at(&piece));
+        if !lane.is_on(device, downloads) && gear.device.is_busy(downloads) {
+            let frame = lane.step(device, Engine::Compute, 0)?;
+            gear.shaders()
+                .record_duplex(&mut frame.commands, dst, src, piece.volume);
+        } else {
+            record(
+                &mut lane.step(device, Engine::Upload, 0)?.commands,
+                dst,
+                src,
+                piece.volume,
+            );
         }
     }
     Ok(())

@@ -10,11 +10,14 @@ use super::shape::Volume;
 use super::{Lane, Resources, cpu};
 use crate::error::Result;
 use crate::memory::Place;
+use crate::sync::Mutex;
 use crate::trace::Span;
 use crate::vulkan::Engine;
 
 const MAX_ROWS: usize = 1024;
 const MAX_CAPTURED: usize = 192 << 10;
+const MAX_SPARES: usize = 96;
+const MIN_SPARE_BYTES: usize = 8 << 10;
 /// As in gather.comp.
 const ENTRY_SIZE: u64 = 24;
 /// Long rows are split so that a dispatch has about this many workgroups, if the limits allow.
@@ -53,6 +56,35 @@ pub struct Rows {
     captured: Vec<u8>,
 }
 
+/// The buffers of rows that have run. New ones would be faulted in again at every burst.
+#[derive(Default)]
+pub struct SpareRows(Mutex<Vec<(Vec<Row>, Vec<u8>)>>);
+
+/// The little that a row needs to know of a place that its device reaches.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    address: u64,
+    key: u64,
+    pub is_on_device: bool,
+}
+
+impl SpareRows {
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+impl Spot {
+    #[inline(always)]
+    pub fn at(place: &Place, offset: u64) -> Option<Self> {
+        Some(Self {
+            address: place.view.as_ref()?.address + offset,
+            key: place.key + offset,
+            is_on_device: place.owner.is_some(),
+        })
+    }
+}
+
 impl Accesses for Row {
     fn written(&self) -> Range<u64> {
         self.dst_key..self.dst_key + u64::from(self.size)
@@ -80,26 +112,52 @@ impl Rows {
         }
     }
 
-    /// `is_burst` tells that the rows before these filled their table.
-    pub fn new(order: &Order, route: Route, device: usize, is_burst: bool) -> Self {
-        Self {
+    /// Rows that begin with `order`.
+    pub fn new(resources: &Resources, order: &Order, route: Route, device: usize) -> Self {
+        let (rows, captured) = resources.spare_rows.0.lock().pop().unwrap_or_default();
+        let mut new = Self {
             device,
             route,
             cause: order.cause,
-            rows: Vec::with_capacity(if is_burst { MAX_ROWS } else { 16 }),
-            captured: Vec::new(),
+            rows,
+            captured,
+        };
+        new.push(order);
+        new
+    }
+
+    /// Keeps large buffers for later rows.
+    pub(super) fn recycle(mut self, spares: &SpareRows) {
+        if self.rows.capacity() * size_of::<Row>() + self.captured.capacity() >= MIN_SPARE_BYTES {
+            self.rows.clear();
+            self.captured.clear();
+            let mut spares = spares.0.lock();
+            if spares.len() < MAX_SPARES {
+                spares.push((self.rows, self.captured));
+            }
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.rows.len() == MAX_ROWS
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.rows.len() == MAX_ROWS || self.captured.len() >= MAX_CAPTURED
     }
 
     #[inline]
-    pub fn accept(&self, order: &Order, route: Route, device: usize) -> bool {
-        (self.device, self.route, self.cause) == (device, route, order.cause)
-            && !self.is_full()
-            && self.captured.len() < MAX_CAPTURED
+    pub fn accept(&self, device: usize, route: Route, cause: Option<&'static str>) -> bool {
+        self.device == device && self.route == route && self.cause == cause && !self.is_full()
+    }
+
+    #[inline]
+    pub fn push_copy(&mut self, dst: Spot, src: Spot, size: u64) {
+        self.rows.push(Row {
+            dst: dst.address,
+            dst_key: dst.key,
+            src: src.address,
+            src_key: src.key,
+            size: size as u32,
+            origin: Origin::DeviceAddress,
+        });
     }
 
     #[inline]
@@ -189,6 +247,10 @@ impl Rows {
                     .dispatch(pipeline, &address.to_ne_bytes(), [groups, 1, 1]);
                 wave = &wave[count..];
             }
+        }
+        // The device starts on a full table while the next is recorded.
+        if self.is_full() {
+            lane.flush()?;
         }
         Ok(())
     }

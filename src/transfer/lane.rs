@@ -120,6 +120,26 @@ impl Lane {
         Ok(())
     }
 
+    /// Whether the latest work is for this queue.
+    pub(super) fn is_on(&self, device: usize, queue: usize) -> bool {
+        match &self.open {
+            Some(open) => (open.device, open.frame.queue()) == (device, queue),
+            None => self
+                .in_flight
+                .back()
+                .is_some_and(|latest| latest.is_on(&self.resources.gear[device].device, queue)),
+        }
+    }
+
+    /// Submits what is recorded, and sleeps until at most `ahead` submissions are in flight.
+    pub(super) fn pace(&mut self, ahead: usize) -> Result<()> {
+        self.flush()?;
+        let surplus = self.in_flight.len().saturating_sub(ahead);
+        self.in_flight
+            .drain(..surplus)
+            .try_for_each(|ticket| ticket.sleep())
+    }
+
     /// Submits what is recorded, and gives the ticket of all work so far unless that is done.
     pub fn flush(&mut self) -> Result<Option<&Ticket>> {
         if let Some(open) = self.open.take() {

@@ -5,6 +5,7 @@ mod cpu;
 mod engine;
 mod gather;
 mod lane;
+mod mapped;
 mod order;
 mod resources;
 pub mod route;
@@ -14,7 +15,7 @@ mod staged;
 mod stock;
 mod work;
 
-pub use gather::Rows;
+pub use gather::{Rows, Spot};
 pub use lane::Lane;
 pub use order::{End, Input, Order};
 pub use resources::Resources;

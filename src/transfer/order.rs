@@ -112,20 +112,38 @@ impl Order {
         )
     }
 
-    #[inline]
-    pub fn immediate_route(&self) -> Option<Route> {
+    pub fn immediate_route(&self, resources: &Resources) -> Option<Route> {
+        let are_mapped = self.dst.place.cpu != 0
+            && !matches!(&self.src, Input::Memory(src) if src.place.cpu == 0);
+        let max_read = self
+            .device()
+            .map_or(0, |device| resources.gear[device].window.max_read());
         let route = route::choose_immediate(
             self.dst.side(),
-            self.dst.place.cpu != 0,
             self.src.side(),
+            are_mapped,
             self.volume.bytes(),
+            max_read,
         );
         route.filter(|_| self.volume.is_linear())
     }
 
     /// Does the work on this thread, by the `immediate_route`.
-    pub fn run_now(&self) {
-        cpu::run(self.dst, self.src, self.volume);
+    pub fn run_now(&self, resources: &Resources) {
+        match (&self.src, self.src.side()) {
+            (Input::Memory(src), Side::Device(device)) => {
+                resources.gear[usize::from(device)].window.read(
+                    self.dst.place,
+                    src.place,
+                    self.volume.width,
+                );
+            }
+            _ => cpu::run(self.dst, self.src, self.volume),
+        }
+    }
+
+    pub fn reads_a_device(&self) -> bool {
+        matches!(self.src.side(), Side::Device(_))
     }
 
     /// Whether the bytes pass through memory of the library's on this route.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 use vkferry_abi::*;
 
+use super::gather::SpareRows;
+use super::mapped::Window;
 use super::shader::Shaders;
 use super::shape::Volume;
 use super::stock::{Claim, Lease, Stock};
@@ -27,12 +29,14 @@ pub struct Resources {
     pub health: Arc<Health>,
     pub trace: Option<Arc<Trace>>,
     pub gear: Vec<Gear>,
+    pub(super) spare_rows: SpareRows,
     settled: OnceCell<()>,
 }
 
 /// One device's part, made when first needed.
 pub struct Gear {
     pub device: Arc<Device>,
+    pub(super) window: Window,
     pub(super) slots: Arc<Stock<Storage>>,
     compute_frames: Arc<Stock<Frame>>,
     engine_frames: Arc<Stock<Frame>>,
@@ -59,6 +63,7 @@ impl Resources {
             supply,
             health,
             trace,
+            spare_rows: SpareRows::default(),
             settled: OnceCell::new(),
         })
     }
@@ -94,6 +99,7 @@ impl Resources {
     }
 
     pub fn trim(&self) {
+        self.spare_rows.clear();
         for gear in &self.gear {
             gear.slots.trim();
             gear.compute_frames.trim();
@@ -116,6 +122,7 @@ impl Gear {
             slots: Stock::new(MAX_SLOTS, health.clone(), move || {
                 supply.host(position, SLOT_SIZE, 256)
             }),
+            window: Window::default(),
             compute_frames: frames(true),
             engine_frames: frames(false),
             secured: OnceCell::new(),

@@ -87,13 +87,20 @@ pub fn choose(dst: Side, src: Side, bytes: u64, linear: bool, shaders: bool) -> 
 }
 
 /// The route by which the calling thread can do the work at once, if its stream is idle.
+/// `max_read` is the most that the CPU reads from the device quicker than the device would send it.
 #[inline]
-pub fn choose_immediate(dst: Side, dst_is_mapped: bool, src: Side, bytes: u64) -> Option<Route> {
+pub fn choose_immediate(
+    dst: Side,
+    src: Side,
+    are_mapped: bool,
+    bytes: u64,
+    max_read: u64,
+) -> Option<Route> {
     match (dst, src) {
-        _ if bytes > SMALL => None,
-        // Reading a device's memory through the bus is slower than asking the device.
-        (_, Side::Device(_)) | (Side::Device(_), Side::Pattern) => None,
-        (Side::Device(_), _) => dst_is_mapped.then_some(Route::Mapped),
+        _ if bytes > SMALL || !are_mapped => None,
+        (Side::Device(_), Side::Device(_) | Side::Pattern) => None,
+        (Side::Device(_), _) => Some(Route::Mapped),
+        (_, Side::Device(_)) => (bytes <= max_read).then_some(Route::Mapped),
         _ => Some(Route::Host),
     }
 }
@@ -147,7 +154,7 @@ mod tests {
             [route(Pattern, TINY_SET), route(Pattern, TINY_SET + 1)],
             [Route::Gather, Route::Shader]
         );
-        let immediate = |bytes| choose_immediate(Device(0), true, Pinned, bytes);
+        let immediate = |bytes| choose_immediate(Device(0), Pinned, true, bytes, 0);
         assert_eq!(
             [immediate(SMALL), immediate(SMALL + 1)],
             [Some(Route::Mapped), None]

@@ -14,6 +14,9 @@ const MAX_DISPATCH_BYTES: u64 = 1 << 30;
 const GROUP_SIZE: u64 = 256;
 const MAX_GROUPS: u64 = 65535;
 
+/// Two copy engines get in each other's way on one link. So do many workgroups and one engine.
+const DUPLEX_GROUPS: u64 = 64;
+
 pub struct Shaders {
     pub gather: Pipeline,
     /// By whether it sets, then by whether the volume is linear.
@@ -48,6 +51,22 @@ impl Shaders {
 
     /// Records a volume of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
     pub fn record(&self, commands: &mut Commands, dst: End, src: Input, volume: Volume) {
+        self.record_in_groups(commands, dst, src, volume, MAX_GROUPS);
+    }
+
+    /// As `record`, for an upload that shares its link with a download.
+    pub fn record_duplex(&self, commands: &mut Commands, dst: End, src: End, volume: Volume) {
+        self.record_in_groups(commands, dst, Input::Memory(src), volume, DUPLEX_GROUPS);
+    }
+
+    fn record_in_groups(
+        &self,
+        commands: &mut Commands,
+        dst: End,
+        src: Input,
+        volume: Volume,
+        max_groups: u64,
+    ) {
         let (src, pattern) = match src {
             Input::Memory(src) | Input::Capture(src) => (src, None),
             Input::Pattern(pattern) => (dst, Some(pattern)),
@@ -87,7 +106,7 @@ impl Shaders {
 
         let pipeline =
             &self.volume[usize::from(pattern.is_some())][usize::from(volume.is_linear())];
-        let groups = slots.div_ceil(GROUP_SIZE).min(MAX_GROUPS);
+        let groups = slots.div_ceil(GROUP_SIZE).min(max_groups);
         commands.dispatch(pipeline, &args, [groups as u32, 1, 1]);
     }
 }

@@ -177,6 +177,17 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Whether both ends are on one card, so that pieces go up and down its link at once.
+    fn shares_link(&self) -> bool {
+        let card = |device: u8| {
+            self.resources.gear[usize::from(device)]
+                .device
+                .adapter
+                .index
+        };
+        self.dst.place.owner.map(card) == self.src.place.owner.map(card)
+    }
+
     /// One hop, by the device that owns an end of it or else by the CPU.
     fn copy(&self, dst: End, src: End, volume: Volume) -> Result<Option<Ticket>> {
         self.resources.health.proceed()?;
@@ -187,7 +198,8 @@ impl Pipeline {
         let gear = &self.resources.gear[usize::from(device)];
         let (mut dst, mut src) = (dst, src);
         let volume = volume.simplified(&mut [&mut dst.pitch, &mut src.pitch]);
-        let by_shader = !volume.is_linear() && gear.has_shaders();
+        let is_duplex = dst.place.owner.is_some() && self.shares_link();
+        let by_shader = (is_duplex || !volume.is_linear()) && gear.has_shaders();
         let engine = match dst.place.owner {
             _ if by_shader => Engine::Compute,
             Some(_) => Engine::Upload,
@@ -195,6 +207,10 @@ impl Pipeline {
         };
         let mut frame = gear.open(gear.device.queue_for(engine, self.ordinal))?;
         match by_shader {
+            true if is_duplex => {
+                gear.shaders()
+                    .record_duplex(&mut frame.commands, dst, src, volume)
+            }
             true => gear
                 .shaders()
                 .record(&mut frame.commands, dst, Input::Memory(src), volume),

@@ -118,9 +118,14 @@ impl Work {
         }
     }
 
-    /// Whether it holds Vulkan objects that must outlast its commands.
-    pub fn must_be_kept(&self) -> bool {
-        !matches!(self, Self::Rows(_) | Self::Transfer(_))
+    /// Ends work that has run, unless it holds Vulkan objects that must outlast its commands.
+    pub fn retire(self, resources: &Resources) -> Option<Self> {
+        match self {
+            Self::Rows(rows) => rows.recycle(&resources.spare_rows),
+            Self::Transfer(_) => {}
+            kept => return Some(kept),
+        }
+        None
     }
 
     /// Whether it may touch a byte with one of these keys. Kernels may touch any.

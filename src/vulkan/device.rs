@@ -22,6 +22,10 @@ use crate::sync::Mutex;
 const MAX_COMPUTE_QUEUES: u32 = 8;
 const MAX_COPY_QUEUES: u32 = 2;
 
+/// Loaders before 1.3.250 or so walk their list of devices without a lock while they look up a
+/// device's functions, so devices are made and destroyed one at a time.
+static DEVICE_LIST: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 /// A part of a device that runs commands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
@@ -73,6 +77,7 @@ impl Device {
             .map(|family| (family.index, family.queues.min(MAX_COPY_QUEUES)));
         let families: Vec<_> = [compute].into_iter().chain(transfer).collect();
 
+        let listing = DEVICE_LIST.lock();
         let raw = create(adapter, &mut enabled, &families)?;
         let allocator = Allocator::new(&AllocatorCreateDesc {
             instance: instance.clone(),
@@ -107,6 +112,7 @@ impl Device {
             compute_queues: compute.1 as usize,
             queries: Mutex::default(),
         };
+        drop(listing);
         let arguments = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
             .size(adapter.max_args_size)];
@@ -231,6 +237,7 @@ impl Drop for Device {
             }
             self.raw.destroy_pipeline_layout(self.layout, None);
             ManuallyDrop::drop(&mut self.allocator);
+            let _listing = DEVICE_LIST.lock();
             self.raw.destroy_device(None);
         }
     }

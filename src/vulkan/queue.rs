@@ -126,6 +126,17 @@ impl Device {
         })
     }
 
+    /// Whether a queue has work that is not done.
+    pub fn is_busy(self: &Arc<Self>, queue: usize) -> bool {
+        let value = self.queues[queue].handle.lock().1;
+        !Ticket {
+            device: self.clone(),
+            queue,
+            value,
+        }
+        .is_done()
+    }
+
     /// Waits until the device has finished, or has given up, all that was submitted.
     pub fn await_idle(&self) {
         for queue in &self.queues {
@@ -192,26 +203,26 @@ impl Ticket {
         }
     }
 
-    /// Waits for up to `time`, and tells whether it is done.
+    /// Polls for up to `time`, and no longer than a sleeping thread could take to wake.
+    pub fn spin(&self, time: Duration) {
+        // A software device needs the CPU that spinning would take.
+        if !self.device.adapter.is_software() {
+            sync::spin(SPIN_TIME.min(time), || {
+                self.is_done() || self.device.health.is_lost()
+            });
+        }
+    }
+
+    /// Sleeps for up to `time`, and tells whether it is done.
     pub fn wait_for(&self, time: Duration) -> Result<bool> {
         let device = &self.device;
-        // A software device needs the CPU that spinning would take.
-        let spin_time = if device.adapter.is_software() {
-            Duration::ZERO
-        } else {
-            SPIN_TIME.min(time)
-        };
-        if !sync::spin(spin_time, || self.is_done() || device.health.is_lost()) {
+        if !self.is_known_done() && !device.health.is_lost() {
             let (timeline, value) = ([device.queues[self.queue].timeline], [self.value]);
             let info = vk::SemaphoreWaitInfo::default()
                 .semaphores(&timeline)
                 .values(&value);
             // SAFETY: the semaphore lasts as long as the device.
-            match unsafe {
-                device
-                    .raw
-                    .wait_semaphores(&info, (time - spin_time).as_nanos() as u64)
-            } {
+            match unsafe { device.raw.wait_semaphores(&info, time.as_nanos() as u64) } {
                 Err(vk::Result::TIMEOUT) => {}
                 result => result
                     .named("vkWaitSemaphores")
@@ -223,6 +234,12 @@ impl Ticket {
     }
 
     pub fn wait(&self) -> Result<()> {
+        self.spin(SPIN_TIME);
+        self.sleep()
+    }
+
+    /// As `wait`, for when nothing hangs on a prompt answer.
+    pub fn sleep(&self) -> Result<()> {
         while !self.wait_for(WATCH_INTERVAL)? {}
         Ok(())
     }

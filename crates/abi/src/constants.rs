@@ -109,7 +109,7 @@ pub const VKF_HEAP_HOST_VISIBLE: u32 = 2;
 
 /// Route: a CPU copy or set, between host memory or on a unified device.
 pub const VKF_ROUTE_HOST: u32 = 0;
-/// Route: a small upload that the CPU writes straight into device memory.
+/// Route: a small copy that the CPU makes through a mapping of device memory.
 pub const VKF_ROUTE_MAPPED: u32 = 1;
 /// Route: small copies and sets, many to one compute dispatch.
 pub const VKF_ROUTE_GATHER: u32 = 2;
