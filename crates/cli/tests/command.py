@@ -113,7 +113,8 @@ class Command(unittest.TestCase):
                     self.assertRegex(row["note"], "shared memory, and there is room for|glibc")
                     continue
                 self.assertEqual(row["status"], "measured")
-                self.assertGreater(row["reference"]["samples"], 0)
+                self.assertGreater(row["subject"]["samples"], 0)
+                self.assertEqual(row["reference"] is None, name == "large-register", row["note"])
                 if not row["point"]:
                     self.assertIn(f"\n{name} ", text)
                     self.assertIn(f"| {name} |", markdown)

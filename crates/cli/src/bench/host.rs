@@ -1,7 +1,9 @@
-//! What the operating system says about memory.
+//! What the operating system says about processors and memory.
 
 use std::fs;
 use std::mem::MaybeUninit;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libloading::os::unix::Library;
@@ -9,6 +11,11 @@ use vkferry_client::Mapping;
 
 use crate::outcome::skip;
 use crate::units;
+
+/// How many CPUs this process may use.
+pub fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 /// The bytes that this process could still take, within its control group's limit.
 pub fn available_memory() -> usize {
@@ -55,4 +62,16 @@ pub fn heap_in_use() -> Result<f64> {
         Ok(Mallinfo2(fields)) => Ok((fields[MAPPED_BYTES] + fields[ARENA_BYTES]) as f64),
         Err(_) => skip("measuring the heap needs glibc 2.33 or later"),
     }
+}
+
+/// As [`heap_in_use`], once it stands still: the threads of destroyed streams end in their own time.
+pub fn settled_heap() -> Result<f64> {
+    let mut heap = heap_in_use()?;
+    for _ in 0..50 {
+        thread::sleep(Duration::from_millis(20));
+        if std::mem::replace(&mut heap, heap_in_use()?) == heap {
+            break;
+        }
+    }
+    Ok(heap)
 }

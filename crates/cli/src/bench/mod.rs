@@ -62,6 +62,7 @@ enum Baseline {
     Auto,
     /// CUDA, or fail
     Cuda,
+    /// memcpy, even if CUDA is there
     Memcpy,
 }
 
@@ -91,7 +92,7 @@ pub fn run(options: &Options) -> Result<bool> {
         device: device.name(),
         driver: device.driver(),
         software: device.has(VKF_DEVICE_SOFTWARE),
-        cpus: std::thread::available_parallelism().map_or(1, usize::from),
+        cpus: host::cpus(),
         baseline: baseline.name(),
         baseline_detail,
         quick: options.quick,

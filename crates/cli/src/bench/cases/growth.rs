@@ -182,7 +182,7 @@ fn memory(rig: &Rig, object: Object, usual: usize) -> Result<Measured> {
     let growth = |count| {
         let context = rig.new_context(1, None)?;
         let workshop = Workshop::new(&context, object, count)?;
-        let held = || Ok(host::heap_in_use()? + context.stats()?.staging_reserved as f64);
+        let held = || Ok(host::settled_heap()? + context.stats()?.staging_reserved as f64);
         let before: f64 = held()?;
         anyhow::Ok(workshop.run(true, held)? - before)
     };

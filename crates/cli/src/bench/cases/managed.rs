@@ -201,9 +201,9 @@ fn bookkeeping(rig: &Rig, ranges: usize) -> Result<Measured> {
     // Each stays alive, so that no later figure is lowered by its release.
     let growth = |size| -> Result<(Striped, f64)> {
         let striped = Striped::blank(&rig.context, ranges, size)?;
-        let before = host::heap_in_use()?;
+        let before = host::settled_heap()?;
         striped.paint(&rig.context, RANGE_SIZE)?;
-        Ok((striped, host::heap_in_use()? - before))
+        Ok((striped, host::settled_heap()? - before))
     };
     let (dense_size, wide_size) = (ranges * RANGE_SIZE, rig.scale.large);
     let (_warm_up, dense, wide) = (growth(dense_size)?, growth(dense_size)?, growth(wide_size)?);

@@ -6,13 +6,13 @@ use vkferry_client::Ptr;
 use super::transfer::{PINNED_UP, Transfer};
 use super::{Case, Target};
 use crate::bench::backend::{Direction, Kind};
-use crate::bench::data;
 use crate::bench::measure::Effort::Normal;
 use crate::bench::measure::{Contender, Sample, on_threads};
 use crate::bench::plan::{Piece, Plan, shuffled};
 use crate::bench::rig::{Measured, Rig};
 use crate::bench::scale::Scale;
 use crate::bench::side::{Memory, STREAMS, Side};
+use crate::bench::{data, host};
 use crate::units;
 
 const FEW_ALLOCATIONS: usize = 100;
@@ -22,6 +22,10 @@ const TINY_COPY: usize = 8;
 
 pub fn cases(scale: Scale) -> Vec<Case> {
     let per_thread = scale.fitting(30_000, STREAMS * 2 * THREAD_COPY);
+    let threads_target = match host::cpus() {
+        STREAMS.. => Target::AtLeast(4.0),
+        _ => Target::None,
+    };
     let live = scale.count(100_000);
     let among = |name, which: &str, used: usize| {
         let live_text = units::count(live);
@@ -36,7 +40,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         Case::new(
             "threads-enqueue",
             format!("Enqueue time per 256 B upload on {STREAMS} threads and streams, against one"),
-            Target::AtLeast(4.0),
+            threads_target,
             move |rig| threads(rig, per_thread),
         ),
         among("live-allocations", "one of the same 100", FEW_ALLOCATIONS),

@@ -35,7 +35,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         Case::new(
             "trace-memory",
             format!(
-                "Peak heap while tracing {} operations, against 64 MiB",
+                "Heap added by tracing {} operations, against 64 MiB",
                 units::count(ROUNDS * count)
             ),
             Target::AtMost(1.0),
@@ -67,12 +67,11 @@ fn cost(rig: &Rig, plan: &Plan) -> Result<Measured> {
     Ok(measured.moving(plan.bytes()))
 }
 
-fn memory(rig: &Rig, plan: &Plan) -> Result<Measured> {
-    let file = trace_file()?;
-    let side = rig.ferry(&rig.new_context(1, Some(file.path()))?)?;
+/// How far the heap rises from before a context is made, while it runs all the rounds.
+fn peak_heap(rig: &Rig, plan: &Plan, trace: Option<&Path>) -> Result<f64> {
+    let before = host::settled_heap()?;
+    let side = rig.ferry(&rig.new_context(1, trace)?)?;
     let (transfer, stream) = (Transfer::new(&side, PINNED_UP, plan)?, side.stream(0));
-    // A software driver's memory is on the heap too, so the context's own cost is left out.
-    let before = host::heap_in_use()?;
     let mut peak = before;
     for _ in 0..ROUNDS {
         transfer.enqueue(stream)?;
@@ -81,15 +80,20 @@ fn memory(rig: &Rig, plan: &Plan) -> Result<Measured> {
         peak = peak.max(host::heap_in_use()?);
     }
     transfer.run(true)?;
-    drop(side);
+    Ok(peak - before)
+}
 
+fn memory(rig: &Rig, plan: &Plan) -> Result<Measured> {
+    let file = trace_file()?;
+    // The context has a cost of its own, which on a software driver includes its buffers.
+    let heap = peak_heap(rig, plan, Some(file.path()))? - peak_heap(rig, plan, None)?;
     let (events, operations) = (count_events(file.path())?, ROUNDS * plan.pieces.len());
     ensure!(
         events >= operations,
         "the trace has {events} events for {operations} operations"
     );
     let file_size = units::size(file.as_file().metadata()?.len() as usize);
-    let measured = Measured::memory(("heap", peak - before), ("allowed", (64 * MIB) as f64));
+    let measured = Measured::memory(("heap", heap), ("allowed", (64 * MIB) as f64));
     Ok(measured.noting(format!("the file has {file_size}")))
 }
 

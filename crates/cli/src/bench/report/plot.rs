@@ -80,7 +80,7 @@ fn draw(panel: &DrawingArea<SVGBackend, Shift>, curve: &Curve, baseline: &str) -
         .configure_series_labels()
         .position(SeriesLabelPosition::LowerRight)
         .label_font((FONT, 14))
-        .background_style(WHITE)
+        .background_style(WHITE.mix(0.7))
         .draw()?;
     Ok(())
 }
