@@ -137,8 +137,9 @@ impl Heap {
         self.discard(surplus);
 
         let make = |growth: Growth| {
+            let is_transient = stream.is_some() && growth.granule().is_none();
             self.supply
-                .make(class, growth.size, growth.alignment)
+                .make(class, growth.size, growth.alignment, is_transient)
                 .map(|made| (growth, made))
         };
         let (growth, (storage, twin)) = match make(wanted) {

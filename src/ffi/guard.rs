@@ -32,16 +32,27 @@ pub fn last_error() -> *const c_char {
 fn remember(message: &str) {
     const GAP: &str = " ... ";
     const HALF: usize = (MAX_MESSAGE - GAP.len()) / 2 - 1;
-    let boundary = |from| (from..message.len()).find(|&at| message.is_char_boundary(at)).unwrap_or(from);
+    let boundary = |from| {
+        (from..message.len())
+            .find(|&at| message.is_char_boundary(at))
+            .unwrap_or(from)
+    };
     let parts = match message.len() {
         ..MAX_MESSAGE => [message, "", ""],
-        length => [&message[..boundary(HALF - 3)], GAP, &message[boundary(length - HALF)..]],
+        length => [
+            &message[..boundary(HALF - 3)],
+            GAP,
+            &message[boundary(length - HALF)..],
+        ],
     };
     LAST_ERROR.with(|buffer| {
         // SAFETY: the buffer is this thread's, and no other reference to it exists.
         let buffer = unsafe { &mut *buffer.get() };
         let bytes = parts.iter().flat_map(|part| part.bytes()).chain([0]);
-        buffer.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+        buffer
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(place, byte)| *place = byte);
     });
 }
 

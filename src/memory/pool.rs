@@ -21,6 +21,8 @@ const TIERS: [(u64, u64, u64); 3] = [
 const COARSEST_GRANULE: u64 = TIERS[2].0;
 /// How many of a stream's latest frees are searched at each allocation.
 const RECENT: usize = 16;
+/// Whole chunks may be larger than their blocks by this fraction of the peak, in all.
+const WASTE_DIVISOR: u64 = 5;
 
 pub trait Fence {
     fn is_passed(&self) -> bool;
@@ -99,6 +101,8 @@ pub struct Pool<C, F> {
     cached: u64,
     live: u64,
     peak: u64,
+    /// By how much the chunks of live large blocks are too large.
+    waste: u64,
 }
 
 /// The tier for a block, and its granules with room for alignment.
@@ -129,6 +133,7 @@ impl<C, F: Fence> Pool<C, F> {
             cached: 0,
             live: 0,
             peak: 0,
+            waste: 0,
         }
     }
 
@@ -184,8 +189,13 @@ impl<C, F: Fence> Pool<C, F> {
         None
     }
 
+    /// A large block may take a much larger chunk, as long as all blocks together waste little.
     fn search_idle(&mut self, size: u64, alignment: u64) -> Option<(usize, u64)> {
-        let largest = with_slack(size).next_multiple_of(self.page);
+        let affordable = match classify(size, alignment) {
+            Some(_) => size / WASTE_DIVISOR,
+            None => (self.peak.max(self.live + size) / WASTE_DIVISOR).saturating_sub(self.waste),
+        };
+        let largest = (size + affordable).next_multiple_of(self.page);
         let mut fitting = self.idle.range((size, 0)..=(largest, usize::MAX));
         let found = *fitting.find(|(_, index)| self.entry(*index).start & (alignment - 1) == 0)?;
         self.idle.remove(&found);
@@ -198,17 +208,28 @@ impl<C, F: Fence> Pool<C, F> {
         if entry.blocks == 1 {
             self.cached -= self.entry(chunk).size;
         }
-        self.count_live(size);
-        Block {
+        self.count_live(Block {
             chunk,
             pointer,
             size,
-        }
+        })
     }
 
-    fn count_live(&mut self, size: u64) {
-        self.live += size;
+    fn waste_of(&self, block: &Block) -> u64 {
+        let entry = self.entry(block.chunk);
+        entry.slab.as_ref().map_or(entry.size - block.size, |_| 0)
+    }
+
+    fn count_live(&mut self, block: Block) -> Block {
+        self.live += block.size;
+        self.waste += self.waste_of(&block);
         self.peak = self.peak.max(self.live);
+        block
+    }
+
+    fn count_freed(&mut self, block: &Block) {
+        self.live -= block.size;
+        self.waste -= self.waste_of(block);
     }
 
     /// A block that `stream` has freed, and that only its earlier work may still use.
@@ -239,19 +260,18 @@ impl<C, F: Fence> Pool<C, F> {
         };
         let at = lane.len() - 1 - lane.iter().rev().take(searched).position(fits)?;
         let block = self.pending.get_mut(&Some(stream))?.remove(at)?.block;
-        self.count_live(size);
-        Some(Block { size, ..block })
+        Some(self.count_live(Block { size, ..block }))
     }
 
     /// Frees a block that nothing uses.
     pub fn put(&mut self, block: Block) {
-        self.live -= block.size;
+        self.count_freed(&block);
         self.vacate(block);
     }
 
     /// Frees a block once `fence` has passed. Until then, only `stream` can have it again.
     pub fn put_after(&mut self, block: Block, fence: F, stream: Option<u64>) {
-        self.live -= block.size;
+        self.count_freed(&block);
         self.pending
             .entry(stream)
             .or_default()

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ash::vk;
 
@@ -14,6 +14,9 @@ use crate::sync::{self, Mutex};
 
 /// A GPU's answer often comes sooner than a sleeping thread would wake.
 const SPIN_TIME: Duration = Duration::from_micros(1000);
+/// The driver's own wait can wake half a millisecond late, which matters for work this short.
+const NAP_TIME: Duration = Duration::from_millis(50);
+const NAP: Duration = Duration::from_micros(20);
 
 pub(super) struct Queue {
     /// The handle, and the number of submissions.
@@ -203,13 +206,23 @@ impl Ticket {
         }
     }
 
-    /// Polls for up to `time`, and no longer than a sleeping thread could take to wake.
+    /// Polls for a while, at most `time`: busily at first, then between naps.
     pub fn spin(&self, time: Duration) {
-        // A software device needs the CPU that spinning would take.
-        if !self.device.adapter.is_software() {
-            sync::spin(SPIN_TIME.min(time), || {
-                self.is_done() || self.device.health.is_lost()
-            });
+        self.poll(SPIN_TIME.min(time), NAP_TIME.min(time));
+    }
+
+    fn poll(&self, busily: Duration, in_all: Duration) {
+        // A software device needs the CPU that polling would take.
+        if self.device.adapter.is_software() {
+            return;
+        }
+        let (start, is_over) = (Instant::now(), || {
+            self.is_done() || self.device.health.is_lost()
+        });
+        if !sync::spin(busily, is_over) {
+            while start.elapsed() < in_all && !is_over() {
+                std::thread::sleep(NAP);
+            }
         }
     }
 
@@ -234,12 +247,16 @@ impl Ticket {
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.spin(SPIN_TIME);
-        self.sleep()
+        self.wait_after_spinning(SPIN_TIME)
     }
 
-    /// As `wait`, for when nothing hangs on a prompt answer.
+    /// As `wait`, for when a few microseconds do not matter.
     pub fn sleep(&self) -> Result<()> {
+        self.wait_after_spinning(Duration::ZERO)
+    }
+
+    fn wait_after_spinning(&self, time: Duration) -> Result<()> {
+        self.poll(time, NAP_TIME);
         while !self.wait_for(WATCH_INTERVAL)? {}
         Ok(())
     }
