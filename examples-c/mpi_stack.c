@@ -81,7 +81,7 @@ static Array reconstruct_together(VkfContext *context, const Array *stack, int r
   Shares shares = share_slices(shape[0], ranks);
   int count = shares.counts[rank];
   char label[64];
-  snprintf(label, sizeof label, "rank %d:   %d slices on", rank, count);
+  snprintf(label, sizeof label, "rank %d:   %d of %d slices on", rank, count, (int)shape[0]);
   print_device(context, 0, label);
 
   size_t held = rank == ROOT ? shape[0] : (size_t)count;

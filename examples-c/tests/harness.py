@@ -1,6 +1,7 @@
 """What the tests of the C examples share, and their runner. scripts/checks/demo starts it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,14 @@ import numpy as np
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent.parent
 EXAMPLES = Path(os.environ["EXAMPLES"])
+TIMEOUT = shutil.which("timeout")
 
 # Each takes other routes: the host's memory, a device's own with pinning, and with staging.
 DISABLE_SETS = ["", "unified", "unified,host_import"]
 
 # With its own status, a sanitizer's report cannot pass for a refusal.
 SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=1:exitcode=99", "UBSAN_OPTIONS": "print_stacktrace=1:exitcode=99"}
+AFTER_REFUSAL = {"LSAN_OPTIONS": f"suppressions='{TESTS / 'refusal.supp'}':print_suppressions=0"}
 
 
 def noise(*shape):
@@ -49,15 +52,15 @@ class ExampleTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name).resolve()
 
-    def run_program(self, *command, status=0, timeout=300, **environment):
+    def run_program(self, *command, status=0, timeout=120, **environment):
+        # Unlike subprocess's own timeout, this lets mpirun end its ranks.
         done = subprocess.run(
-            [str(word) for word in command],
+            [TIMEOUT, "--kill-after=10", str(timeout), *map(str, command)],
             cwd=self.folder,
             env={**os.environ, **SANITIZERS, **environment},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=timeout,
         )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
@@ -75,7 +78,7 @@ class ExampleTest(unittest.TestCase):
     def assert_refused(self, cause, *command, **environment):
         """The program fails with one line that matches `cause`, and changes no file."""
         before = self.files()
-        errors = self.run_program(*command, status=1, **environment).stderr
+        errors = self.run_program(*command, status=1, **AFTER_REFUSAL, **environment).stderr
         self.assertRegex(errors, cause)
         self.assertEqual(len(errors.splitlines()), 1, errors)
         self.assertEqual(self.files(), before)

@@ -59,6 +59,13 @@ class Demo(ExampleTest):
                 if "a software device" in report:  # A GPU's routes depend on its driver.
                     self.assertRegex(report, rf"route: +{route} ")
 
+    def test_the_kernels_and_their_launches_pass_validation(self):
+        layer = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "VK_LOADER_DEBUG": "layer"}
+        for command in [[DEMO], [EXAMPLES / "multi_device", 2]]:
+            done = self.run_program(*command, self.save(noise(9, 21)), VKFERRY_DISABLE="unified", **layer)
+            self.assertRegex(done.stderr, "Insert instance layer.*VK_LAYER_KHRONOS_validation")
+            self.assertNotIn("Validation Error", done.stdout + done.stderr)
+
     def test_any_size_from_two_by_two(self):
         # The last two take several launches, and the very last has more angles than lavapipe lets a shader loop.
         for shape in [(2, 2), (2, 3), (3, 2), (2, 257), (1025, 9), (70000, 4)]:

@@ -110,7 +110,7 @@ class Input(ExampleTest):
         self.assert_refused("Is a directory", DEMO, ".", "out.npy")
 
     def test_fuzzed_files_are_read_soundly_or_refused(self):
-        report = self.run_program(EXAMPLES / "npy_fuzz", os.environ["FUZZ_COUNT"], timeout=None).stdout
+        report = self.run_program(EXAMPLES / "npy_fuzz", os.environ["FUZZ_COUNT"], timeout=0).stdout
         self.assertRegex(report, r"^[1-9]\d* damaged files were read and [1-9]\d* refused")
 
 

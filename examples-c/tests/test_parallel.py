@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from harness import DISABLE_SETS, EXAMPLES, SANITIZERS, TESTS, ExampleTest, back_project, noise, relative_error
+from harness import DISABLE_SETS, EXAMPLES, ExampleTest, back_project, noise, relative_error
 
 MULTI_DEVICE = EXAMPLES / "multi_device"
 
@@ -18,9 +18,6 @@ LOCAL_MPI = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "HWLOC_COMPONENTS": "-gl,-opencl",
-    # MPI's own leaks are told from ours by whole call stacks.
-    "ASAN_OPTIONS": SANITIZERS["ASAN_OPTIONS"] + ":fast_unwind_on_malloc=0",
-    "LSAN_OPTIONS": f"suppressions='{TESTS / 'mpi.supp'}':print_suppressions=0",
 }
 
 
@@ -80,7 +77,7 @@ class SeveralRanks(ExampleTest):
         self.mpirun(1, VKFERRY_DISABLE="unified")
         alone = self.files()
         report = self.mpirun(2, VKFERRY_DISABLE="unified").stdout
-        self.assertRegex(report, "rank 1: +5 slices")
+        self.assertRegex(report, "rank 1: +5 of 9 slices")
         self.assertLess(float(re.search(r"relative L2 error (\S+)", report)[1]), 0.15)
         self.assertEqual(sorted(alone), ["volume.npy", "volume.png"])
         self.assertTrue(self.files() == alone)
