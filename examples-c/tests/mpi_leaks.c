@@ -1,6 +1,7 @@
 /* Linked into mpi_stack under ASan. Open MPI never frees some of what it starts with, in components
  * that are unloaded by the exit, so no suppression can name them. Whole call stacks could, but
  * ASan's slow unwinder deadlocks with lavapipe's JIT. */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <sanitizer/lsan_interface.h>
 
@@ -11,10 +12,12 @@ int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
   return status;
 }
 
-/* The program's own leaks are looked for here, before MPI takes itself apart, and not at the exit. */
 int MPI_Finalize(void) {
-  __lsan_do_leak_check();
-  return PMPI_Finalize();
+  dlopen("libpmix.so.2", RTLD_NOW | RTLD_NOLOAD); /* Keeps it loaded, for the suppression below. */
+  __lsan_disable();
+  int status = PMPI_Finalize();
+  __lsan_enable();
+  return status;
 }
 
 /* This one leaks on a thread of its own. */
