@@ -186,14 +186,21 @@ fn two_mappings_of_the_same_shared_memory_conflict() -> Outcome {
     let gpu = gpu()?;
     let (size, stream) = (CELL * CELLS, gpu.stream()?);
     let cells = || (0..size).step_by(CELL);
-    for first in [Mapping::shared(size)?, os::file_mapping(size)?] {
+    // A read-only mapping is staged, so the CPU reads by one name what the device wrote by the other.
+    let pairs = [
+        (Mapping::shared(size)?, os::READ_WRITE),
+        (Mapping::shared(size)?, libc::PROT_READ),
+        (os::file_mapping(size)?, os::READ_WRITE),
+    ];
+    for (first, protection) in pairs {
         let second = first.map_again()?;
+        os::protect(&second, 0, size, protection)?;
         let _registrations = [
             gpu.register(&first, size, 0)?,
             gpu.register(&second, size, 0)?,
         ];
-        for round in 0..by_effort(2, 4, 40) {
-            step!("{first:?}, round {round}");
+        for round in 0..by_effort(8, 16, 80) {
+            step!("{first:?} and protection {protection}, round {round}");
             let [before, after] = gpu.regions([Device; 2], size)?;
             let gate = Gate::hold(&stream)?;
             cells().try_for_each(|at| stream.copy(first.at(at), before.at(at), CELL))?;

@@ -138,3 +138,20 @@ fn replicas_behind_a_callback_are_not_awaited() -> Outcome {
     other.stir(&regions[3], PART, 3)?;
     Ok(other.check(&regions)?)
 }
+
+/// Rule 24.
+#[apply(case!)]
+fn the_memory_for_an_operation_is_secured_when_it_is_enqueued() -> Outcome {
+    let gpu = limited_gpus(1)?;
+    let [managed, file, device] = gpu.regions([Managed, File, Device], BLOCK)?;
+    let stream = gpu.mirrored()?;
+    let gate = Gate::hold(&stream)?;
+    stream.stir(&managed, PART, 1)?;
+    stream.copy(&device, &file, BLOCK)?;
+    // All that is left is taken before any of that work starts.
+    let rest: Vec<_> = std::iter::from_fn(|| gpu.alloc(VKF_MEMORY_DEVICE, MIB).ok()).collect();
+    assert_at_most("what was left", (rest.len() * MIB) as u64, LIMIT - BLOCK);
+    gpu.trim(0)?;
+    gate.release();
+    Ok(stream.check([&managed, &device])?)
+}

@@ -26,11 +26,12 @@ const MAX_THREADS: usize = 6;
 #[derive(Parser)]
 #[command(
     about = "Tests the library that VKFERRY_LIBRARY names, on the device that VKFERRY_DEVICE names",
-    long_about = None
+    long_about = None,
+    args_override_self = true
 )]
 pub struct Options {
     /// Run a subset, with fewer sizes and rounds
-    #[arg(long, conflicts_with = "long")]
+    #[arg(long, overrides_with = "long")]
     pub quick: bool,
     /// Run more rounds and seeds
     #[arg(long)]
