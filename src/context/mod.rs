@@ -142,18 +142,16 @@ impl Context {
         }
     }
 
-    /// For the process's exit: gives work that no callback holds up a moment to finish, then stops
-    /// every thread from calling the driver, whose own exit handlers come next.
-    pub fn halt(&self, deadline: Instant) {
+    /// For the process's exit: lets the work that no callback holds up finish, if it does in time.
+    pub fn wind_down(&self, deadline: Instant) {
         let mut clearance = Clearance::default();
-        for point in self
-            .streams
-            .frontier()
-            .iter()
-            .filter(|point| clearance.admits(point))
-        {
-            let _ = point.watch(Some(deadline));
+        for point in self.streams.frontier().iter() {
+            let _ = clearance.horizon(point).watch(Some(deadline));
         }
+    }
+
+    /// Stops every thread from calling the driver, whose own exit handlers come next.
+    pub fn halt(&self) {
         self.resources.health.halt();
         self.resources.health.await_quiet();
         self.resources.trace.iter().for_each(|trace| trace.finish());

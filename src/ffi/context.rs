@@ -2,7 +2,8 @@
 
 use vkferry_abi::*;
 
-use super::guard::{self, call, call_release};
+use super::exit;
+use super::guard::{call, call_release};
 use super::handles::{self, CONTEXTS};
 use super::pointers::{self, Out, OutStruct, check_flags, check_reserved};
 use super::properties;
@@ -88,7 +89,7 @@ pub unsafe extern "C" fn vkf_context_create(
             (Out::new(out, "out")?, read_options(&desc)?)
         };
         let context = Context::create(options)?;
-        guard::watch_exit();
+        exit::watch();
         out.put(
             CONTEXTS
                 .insert(context.clone())

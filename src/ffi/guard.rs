@@ -3,21 +3,15 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_char;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use vkferry_abi::*;
 
-use super::handles::CONTEXTS;
+use super::exit;
 use crate::error::{Error, Result, contain, failure};
 use crate::log::log;
 use crate::os::process;
 
 const MAX_MESSAGE: usize = 1024;
-/// How long the process's exit waits for pending work.
-const EXIT_GRACE: Duration = Duration::from_secs(2);
-
-static EXITING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// It has no destructor, so it works in a thread's last moments and in static destructors.
@@ -89,7 +83,7 @@ fn run(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
 pub fn call_query(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
     if process::is_forked() {
         report_fork()
-    } else if EXITING.load(Relaxed) {
+    } else if exit::has_begun() {
         report(&failure!(
             VKF_ERROR_DEVICE_LOST,
             "the process is exiting, and the driver may be gone"
@@ -107,7 +101,7 @@ pub fn call(body: impl FnOnce() -> Result<()>) -> VkfStatus {
 /// For a call that only releases something, which the exit of the process does as well.
 #[inline]
 pub fn call_release(body: impl FnOnce() -> Result<()>) -> VkfStatus {
-    if EXITING.load(Relaxed) && !process::is_forked() {
+    if exit::has_begun() && !process::is_forked() {
         VKF_OK
     } else {
         call(body)
@@ -121,23 +115,4 @@ pub fn call_any_time(body: impl FnOnce() -> Result<()>) -> VkfStatus {
     } else {
         run(|| body().map(|()| true))
     }
-}
-
-/// Called once a device exists, so that the handler runs before those of its driver.
-pub fn watch_exit() {
-    extern "C" fn at_exit() {
-        if !process::is_forked() {
-            let deadline = Instant::now() + EXIT_GRACE;
-            let _ = contain(|| {
-                CONTEXTS
-                    .all()
-                    .iter()
-                    .for_each(|context| context.halt(deadline));
-                Ok(())
-            });
-            EXITING.store(true, Relaxed);
-        }
-    }
-    static WATCHING: Once = Once::new();
-    WATCHING.call_once(|| process::at_exit(at_exit));
 }

@@ -10,6 +10,7 @@
 mod context;
 mod copy;
 mod event;
+mod exit;
 mod guard;
 mod handles;
 mod kernel;

@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use vkferry_abi::*;
 
+use super::exit;
 use super::guard::{call, call_query, call_release};
 use super::handles::{CONTEXTS, EVENTS, STREAMS};
 use super::pointers::{self, Out, check_flags};
@@ -23,6 +24,7 @@ pub unsafe extern "C" fn vkf_stream_create(
         let out = unsafe { Out::new(out, "out") }?;
         check_flags(flags, VKF_STREAM_NON_BLOCKING, "stream")?;
         let stream = context.create_stream(device, flags & VKF_STREAM_NON_BLOCKING == 0)?;
+        exit::watch();
         out.put(STREAMS.insert_child(&context, stream)?)
     })
 }

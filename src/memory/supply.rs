@@ -42,6 +42,12 @@ impl Supply {
         }
     }
 
+    pub fn has_software_device(&self) -> bool {
+        self.devices
+            .iter()
+            .any(|device| device.adapter.is_software())
+    }
+
     /// Storage for a pool. Managed memory with the same address on both sides may come with a twin:
     /// device memory at the addresses of the host's.
     /// `is_transient` device memory is left unmapped, which makes it three times as quick to get.

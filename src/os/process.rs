@@ -22,6 +22,11 @@ pub fn is_forked() -> bool {
     FORKED.load(Relaxed)
 }
 
+pub fn is_main_thread() -> bool {
+    // SAFETY: neither call has preconditions.
+    unsafe { libc::gettid() == libc::getpid() }
+}
+
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the library is never unmapped.
     unsafe { libc::atexit(handler) };

@@ -142,6 +142,19 @@ impl Clearance {
         frontier.iter().all(|point| self.admits(point))
     }
 
+    /// The latest point up to this one that it admits.
+    pub fn horizon(&mut self, point: &Point) -> Point {
+        let (mut admitted, mut refused) = (0, point.number + 1);
+        while refused - admitted > 1 {
+            let middle = admitted.midpoint(refused);
+            match self.admits(&Point::new(&point.stream, middle)) {
+                true => admitted = middle,
+                false => refused = middle,
+            }
+        }
+        Point::new(&point.stream, admitted)
+    }
+
     pub fn admits(&mut self, point: &Point) -> bool {
         let (mut open, mut visited) = (vec![point.clone()], HashMap::new());
         while let Some(next) = open.pop() {

@@ -105,7 +105,12 @@ impl Stream {
         helps: bool,
     ) -> Result<bool> {
         // Each stage of the wait spins once, and sleeps from then on.
-        let (mut issue_spin, mut flight_spin) = (SPIN_TIME, Duration::MAX);
+        let mut issue_spin = if self.resources.supply.has_software_device() {
+            Duration::ZERO
+        } else {
+            SPIN_TIME
+        };
+        let mut flight_spin = Duration::MAX;
         loop {
             let is_done = self.is_known_done(number);
             self.resources.check()?;

@@ -13,8 +13,9 @@ use crate::vulkan::{Commands, Engine, Region};
 /// Some drivers count a region's bytes in 32 bits.
 const MAX_REGION: u64 = 1 << 30;
 const MAX_REGIONS: usize = 4096;
-const UPLOAD_SLICE: u64 = 32 << 20;
-const SLICES_AHEAD: usize = 2;
+const FIRST_SLICE: u64 = 16 << 20;
+const MAX_SLICE: u64 = 256 << 20;
+const SLICES_AHEAD: usize = 1;
 
 /// Small copies stay with the kernels, since changing queues costs a round trip to the host.
 pub fn engine_for(dst: &End, src: &End, volume: Volume) -> Engine {
@@ -54,10 +55,11 @@ pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume)
     };
     let gear = &lane.resources.gear[device];
     if let (Engine::Upload, Input::Memory(src)) = (engine, src)
+        && volume.is_linear()
         && gear.has_shaders()
         && gear.device.has(VKF_DEVICE_COPY_ENGINES)
     {
-        return upload(lane, device, dst, src, volume);
+        return upload(lane, device, dst, src, volume.width);
     }
     for piece in bounded(volume, MAX_REGION, 1).iter() {
         if let (frame, Input::Memory(src)) = lane.step_from(device, engine, src, &piece)? {
@@ -68,27 +70,39 @@ pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume)
 }
 
 /// Submits a slice at a time, so that a shader can take over while another stream downloads.
-fn upload(lane: &mut Lane, device: usize, dst: End, src: End, volume: Volume) -> Result<()> {
+/// Each slice costs a pause, so they grow for as long as nothing changes.
+fn upload(lane: &mut Lane, device: usize, dst: End, src: End, size: u64) -> Result<()> {
     let resources = lane.resources.clone();
     let gear = &resources.gear[device];
     let downloads = gear.device.queue_for(Engine::Download, lane.ordinal);
-    for (index, piece) in Pieces::new(volume, UPLOAD_SLICE, 1).iter().enumerate() {
-        if index > 0 {
+    let (mut offset, mut slice, mut was_duplex) = (0, FIRST_SLICE, false);
+    while offset < size {
+        if offset > 0 {
             lane.pace(SLICES_AHEAD)?;
         }
-        let (dst, src) = (dst.at(&piece), src.at(&piece));
-        if !lane.is_on(device, downloads) && gear.device.is_busy(downloads) {
-            let frame = lane.step(device, Engine::Compute, 0)?;
-            gear.shaders()
-                .record_duplex(&mut frame.commands, dst, src, piece.volume);
-        } else {
-            record(
-                &mut lane.step(device, Engine::Upload, 0)?.commands,
-                dst,
-                src,
-                piece.volume,
-            );
+        let is_duplex = !lane.is_on(device, downloads) && gear.device.is_busy(downloads);
+        if std::mem::replace(&mut was_duplex, is_duplex) != is_duplex {
+            slice = FIRST_SLICE;
         }
+        let [dst, src] = [dst, src].map(|end| End::linear(end.place.advanced(offset)));
+        let volume = Volume::linear(slice.min(size - offset));
+        let commands = &mut lane
+            .step(
+                device,
+                if is_duplex {
+                    Engine::Compute
+                } else {
+                    Engine::Upload
+                },
+                0,
+            )?
+            .commands;
+        match is_duplex {
+            true => gear.shaders().record_duplex(commands, dst, src, volume),
+            false => record(commands, dst, src, volume),
+        }
+        offset += volume.width;
+        slice = MAX_SLICE.min(slice * 2);
     }
     Ok(())
 }

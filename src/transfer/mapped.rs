@@ -10,19 +10,21 @@ use crate::os::bytes::{self, MAX_STREAMED};
 const LINE: u64 = 64;
 /// About the round trip of a submission.
 const SLOW: Duration = Duration::from_micros(20);
-const PATIENCE: u32 = 8;
+/// A slow read counts as this many fast ones. Some are slow only because the thread was preempted.
+const SLOW_WEIGHT: u32 = 4;
+const PATIENCE: u32 = 16 * SLOW_WEIGHT;
 
 /// A device's memory as the CPU reads it. How fast that is depends on the CPU, the bus and the
 /// driver's mapping, so it is watched.
 #[derive(Default)]
 pub struct Window {
-    /// How many long reads in a row were slower than asking the device.
-    slow_reads: AtomicU32,
+    /// Rises with reads that were slower than asking the device, and falls with the others.
+    regret: AtomicU32,
 }
 
 impl Window {
     pub fn max_read(&self) -> u64 {
-        if self.slow_reads.load(Relaxed) < PATIENCE {
+        if self.regret.load(Relaxed) < PATIENCE {
             MAX_STREAMED
         } else {
             LINE
@@ -34,10 +36,16 @@ impl Window {
         let start = Instant::now();
         // SAFETY: both ranges were checked by the call that is still running.
         unsafe { bytes::copy_from_uncached(dst.cpu, src.cpu, size) };
-        if start.elapsed() > SLOW {
-            self.slow_reads.fetch_add(1, Relaxed);
-        } else if size > MAX_STREAMED / 2 {
-            self.slow_reads.store(0, Relaxed);
+        let (is_slow, regret) = (start.elapsed() > SLOW, self.regret.load(Relaxed));
+        if regret < PATIENCE {
+            self.regret.store(
+                if is_slow {
+                    regret + SLOW_WEIGHT
+                } else {
+                    regret.saturating_sub(1)
+                },
+                Relaxed,
+            );
         }
     }
 }

@@ -15,7 +15,7 @@ const GROUP_SIZE: u64 = 256;
 const MAX_GROUPS: u64 = 65535;
 
 /// Two copy engines get in each other's way on one link. So do many workgroups and one engine.
-const DUPLEX_GROUPS: u64 = 64;
+const DUPLEX_GROUPS: u64 = 80;
 
 pub struct Shaders {
     pub gather: Pipeline,

@@ -13,14 +13,12 @@ use vkferry_abi::*;
 use super::abilities::SpirvSupport;
 use super::features::Enabled;
 use super::queue::Queue;
+use super::queue_grant::{MAX_COMPUTE_QUEUES, QueueGrant};
 use super::timestamp::Queries;
 use super::{Adapter, Named, Wanted};
 use crate::error::{Result, failure};
 use crate::health::Health;
 use crate::sync::Mutex;
-
-const MAX_COMPUTE_QUEUES: u32 = 8;
-const MAX_COPY_QUEUES: u32 = 2;
 
 /// Loaders before 1.3.250 or so walk their list of devices without a lock while they look up a
 /// device's functions, so devices are made and destroyed one at a time.
@@ -56,6 +54,7 @@ pub struct Device {
     pub(super) queues: Vec<Queue>,
     compute_queues: usize,
     pub(super) queries: Mutex<Queries>,
+    _grant: QueueGrant,
 }
 
 impl Device {
@@ -68,13 +67,9 @@ impl Device {
     ) -> Result<Arc<Self>> {
         let instance = &adapter.instance.raw;
         let mut enabled = Enabled::choose(adapter, wanted)?;
-        let compute = (
-            adapter.compute.index,
-            adapter.compute.queues.min(MAX_COMPUTE_QUEUES),
-        );
-        let transfer = adapter
-            .transfer
-            .map(|family| (family.index, family.queues.min(MAX_COPY_QUEUES)));
+        let grant = QueueGrant::new(adapter)?;
+        let compute = (adapter.compute.index, grant.compute);
+        let transfer = adapter.transfer.map(|family| (family.index, grant.copy));
         let families: Vec<_> = [compute].into_iter().chain(transfer).collect();
 
         let listing = DEVICE_LIST.lock();
@@ -111,6 +106,7 @@ impl Device {
             queues: Vec::new(),
             compute_queues: compute.1 as usize,
             queries: Mutex::default(),
+            _grant: grant,
         };
         drop(listing);
         let arguments = [vk::PushConstantRange::default()

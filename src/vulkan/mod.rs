@@ -13,6 +13,7 @@ mod instance;
 mod memory_types;
 mod pipeline;
 mod queue;
+mod queue_grant;
 mod timestamp;
 
 pub use adapter::Adapter;
