@@ -11,7 +11,14 @@ fn a_stream_holds_its_stated_number_of_operations_and_then_enqueueing_waits() ->
     let ([device, other, host], stream) =
         (gpu.regions([Device, Host, Host], MAX + 1)?, gpu.mirrored()?);
     // Most stay on the host, since a software device is slow at tiny copies.
-    let dst = |index: usize| if index % 16 == 0 { &device } else { &other }.at(index);
+    let dst = |index: usize| {
+        if index.is_multiple_of(16) {
+            &device
+        } else {
+            &other
+        }
+        .at(index)
+    };
     let enqueue = |index| stream.copy(dst(index), host.at(index), 1);
     // The gate is the first of them.
     let gate = Gate::hold(&stream)?;
@@ -187,4 +194,29 @@ fn managed_memory_follows_the_work_over_the_stated_number_of_devices() -> Outcom
     let devices = gpu.residency(&managed, 32)?.devices;
     assert_eq!([devices & 1, devices >> (VKF_MAX_DEVICES - 1)], [1, 1]);
     Ok(stream.check([&managed])?)
+}
+
+/// One driver crashes in vkCreateDevice once a process has some 200 queues.
+#[apply(isolated!)]
+fn dozens_of_live_contexts_work_or_the_next_is_refused_until_one_goes() -> Outcome {
+    let mut live = Vec::new();
+    while live.len() < 48 {
+        match Gpu::fresh() {
+            Ok(gpu) => live.push(gpu),
+            refusal => {
+                refused!(refusal.map(drop), VKF_ERROR_OUT_OF_MEMORY);
+                break;
+            }
+        }
+    }
+    assert!(
+        live.len() >= VKF_MAX_DEVICES as usize,
+        "only {} could be made",
+        live.len()
+    );
+    live.pop();
+    for gpu in [&Gpu::fresh()?, &live[0]] {
+        gpu.mirrored()?.check([&gpu.region(Device, 100)?])?;
+    }
+    Ok(())
 }

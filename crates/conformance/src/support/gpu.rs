@@ -8,7 +8,9 @@ use super::*;
 /// The `memory_limit` of [`limited_gpus`].
 pub const LIMIT: usize = 32 * MIB;
 
-/// Drivers allow only some dozens of VkDevices, so few contexts of several exist at once.
+/// Drivers allow only some dozens of VkDevices. Above this many, idle contexts make way for new ones.
+const MAX_POOLED_DEVICES: usize = 24;
+/// For the same reason, few contexts of several devices are lent at once.
 const MAX_WIDE_CONTEXTS: usize = 2;
 
 /// A context whose devices are all the same physical device.
@@ -38,6 +40,13 @@ struct Shape {
 struct Pool {
     idle: Vec<(Shape, Gpu)>,
     lent: Vec<Shape>,
+}
+
+impl Pool {
+    fn devices(&self) -> usize {
+        let shapes = self.idle.iter().map(|(shape, _)| shape).chain(&self.lent);
+        shapes.map(|shape| shape.devices).sum()
+    }
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
@@ -89,6 +98,7 @@ fn lend(shape: Shape) -> Result<Lease> {
     pool.lent.push(shape);
     let found = pool.idle.iter().position(|(idle, _)| *idle == shape);
     let gpu = found.map(|index| pool.idle.swap_remove(index).1);
+    while pool.devices() > MAX_POOLED_DEVICES && pool.idle.pop().is_some() {}
     drop(pool);
     let mut lease = Lease { shape, gpu };
     if lease.gpu.is_none() {
