@@ -8,6 +8,18 @@ use libloading::Library;
 
 use crate::driver::layer_path;
 
+/// The calls that get memory. Their failure must never lose a context, since an operation's memory
+/// is secured when it is enqueued.
+pub const MEMORY_SITES: [&str; 7] = [
+    "import",
+    "mmap",
+    "vkAllocateMemory",
+    "vkBindBufferMemory",
+    "vkCreateBuffer",
+    "vkGetMemoryHostPointerPropertiesEXT",
+    "vkMapMemory",
+];
+
 /// The same copy that the Vulkan loader opens.
 static LAYER: LazyLock<Library> = LazyLock::new(|| {
     assert!(

@@ -56,12 +56,13 @@ fn is_vulkan(site: &str) -> bool {
 }
 
 /// A profile, and the model's options under it.
-const MODELS: [(&str, &str); 5] = [
+const MODELS: [(&str, &str); 6] = [
     ("discrete", "--threads 6"),
     ("discrete,validated", "--threads 4"),
     ("discrete,no_import,small_bar", "--threads 4"),
     ("discrete", "--threads 4 --limit 24"),
     ("plain", "--threads 6"),
+    ("discrete,preloaded", "--threads 4 --refusals"),
 ];
 
 #[derive(clap::Args)]

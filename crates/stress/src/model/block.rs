@@ -67,7 +67,9 @@ impl Block {
             _ => stream.alloc_with(kind, size, alignment, 0)?,
         };
         match kind {
-            VKF_MEMORY_DEVICE => stream.write(ptr, &expected)?,
+            VKF_MEMORY_DEVICE => stream
+                .write(ptr, &expected)
+                .inspect_err(|_| _ = stream.free(ptr))?,
             _ => ptr.write(&expected),
         }
         if kind == VKF_MEMORY_REGISTERED {

@@ -27,12 +27,12 @@ impl Worker<'_> {
         };
         let size = size - self.rng.below(size / 4);
         let (context, stream) = (&self.world.context, self.streams[self.current].clone());
-        let mut block = match Block::new(context, &stream, kind, size, &mut self.rng) {
-            Err(error) if self.is_over_limit(&error.clone().into()) => {
-                Block::new(context, &stream, VKF_MEMORY_HOST, size, &mut self.rng)?
-            }
-            made => made?,
-        };
+        // Host memory is outside the limit.
+        let mut kinds = [kind].into_iter();
+        let mut block = self.world.insist(|| {
+            let kind = kinds.next().unwrap_or(VKF_MEMORY_HOST);
+            Block::new(context, &stream, kind, size, &mut self.rng)
+        })?;
         block.last_stream = Some(self.current);
         Ok(block)
     }
@@ -45,12 +45,12 @@ impl Worker<'_> {
         let stream = self.stream();
         let copy = match block.kind {
             VKF_MEMORY_MANAGED => None,
-            _ => Some(stream.alloc(VKF_MEMORY_HOST, size)?),
+            _ => Some(self.world.insist(|| stream.alloc(VKF_MEMORY_HOST, size))?),
         };
-        match copy {
-            Some(copy) => stream.copy(copy, block.ptr, size)?,
-            None => stream.acquire_host(block.ptr, size, VKF_ACCESS_READ)?,
-        }
+        self.world.insist(|| match copy {
+            Some(copy) => stream.copy(copy, block.ptr, size),
+            None => stream.acquire_host(block.ptr, size, VKF_ACCESS_READ),
+        })?;
         let seen = copy.unwrap_or(block.ptr);
         let (history, expected) = (
             mem::take(&mut block.history),

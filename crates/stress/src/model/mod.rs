@@ -18,6 +18,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, bail, ensure};
 use vkferry_client::*;
 
+use crate::faults;
 use crate::support::{MIB, Mix, on_devices};
 use block::Block;
 use worker::Worker;
@@ -36,14 +37,23 @@ pub struct Options {
     /// Limit each device to this many MiB, and require that replicas are evicted
     #[arg(long, value_name = "MIB", default_value_t = 0)]
     limit: usize,
+    /// Have the fault layer refuse memory now and then
+    #[arg(long)]
+    refusals: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let world = World::new(options.limit * MIB, if options.limit > 0 { 3 } else { 12 })?;
+    let mut world = World::new(options.limit * MIB, if options.limit > 0 { 3 } else { 12 })?;
+    world.has_refusals = options.refusals;
     let budget = Budget::Operations(options.operations / options.threads);
     world.round(options.seed, options.threads, budget)?;
     let evicted = world.context.device_stats(0)?.bytes_evicted;
     ensure!(options.limit == 0 || evicted > 0, "nothing was evicted");
+    if options.refusals {
+        let injected = faults::counters("injected");
+        ensure!(!injected.is_empty(), "nothing was refused");
+        print!("{} refusals, ", injected.values().sum::<i64>());
+    }
     println!("{}", world.summary()?);
     Ok(())
 }
@@ -83,6 +93,7 @@ pub struct World {
     findings: Arc<Findings>,
     operations: AtomicU64,
     is_limited: bool,
+    has_refusals: bool,
     /// One new block in this many is large enough for the bulk routes.
     large_odds: usize,
 }
@@ -107,6 +118,7 @@ impl World {
             findings: Arc::default(),
             operations: AtomicU64::new(0),
             is_limited: memory_limit > 0,
+            has_refusals: false,
             large_odds,
             context,
         })
@@ -136,6 +148,19 @@ impl World {
         let now = self.context.stats()?.bytes_in_use;
         ensure!(now == in_use, "{now} bytes are in use, not {in_use}");
         Ok(())
+    }
+
+    /// Whether a call may fail like this. It has then changed nothing, so the model still holds.
+    fn excuses(&self, error: &Error) -> bool {
+        (self.is_limited || self.has_refusals) && error.status == VKF_ERROR_OUT_OF_MEMORY
+    }
+
+    /// Repeats a call that a step cannot do without.
+    fn insist<T>(&self, mut call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+        let mut attempts = (0..100).map(|_| call());
+        let settled =
+            attempts.find(|outcome| !outcome.as_ref().is_err_and(|error| self.excuses(error)));
+        settled.unwrap_or_else(call)
     }
 
     pub fn operations(&self) -> u64 {

@@ -10,6 +10,7 @@ use vkferry_client::*;
 
 use super::block::Block;
 use super::{Budget, DEVICES, World};
+use crate::faults;
 
 pub const OWN_STREAMS: usize = 3;
 /// The blocks from here on are pageable.
@@ -36,7 +37,7 @@ enum Waits {
 
 impl<'w> Worker<'w> {
     #[allow(clippy::type_complexity)] // The table is its only use.
-    const STEPS: [(&'static str, usize, Waits, fn(&mut Self) -> Result<()>); 17] = [
+    const STEPS: [(&'static str, usize, Waits, fn(&mut Self) -> Result<()>); 18] = [
         ("copy", 330, Waits::Never, Self::copy),
         ("set", 100, Waits::Never, Self::set),
         ("pitched copy", 30, Waits::Never, Self::copy_pitched),
@@ -54,6 +55,7 @@ impl<'w> Worker<'w> {
         ("read", 40, Waits::Maybe, Self::read),
         ("touch", 30, Waits::Maybe, Self::touch),
         ("blocking copy", 2, Waits::Maybe, Self::copy_blocking),
+        ("provoke a refusal", 20, Waits::Never, Self::provoke_refusal),
     ];
 
     pub fn new(world: &'w World, rng: Rng) -> Result<Self> {
@@ -102,7 +104,8 @@ impl<'w> Worker<'w> {
         }
         let is_holding = self.is_holding;
         let steps = Self::STEPS;
-        let allowed = steps.iter();
+        // The last step is only for a world with refusals.
+        let allowed = steps[..steps.len() - usize::from(!self.world.has_refusals)].iter();
         let mut allowed = allowed.filter(|step| !is_holding || matches!(step.2, Waits::Never));
         let mut draw = self.rng.below(allowed.clone().map(|step| step.1).sum());
         let chosen =
@@ -110,15 +113,17 @@ impl<'w> Worker<'w> {
         let (name, _, _, step) = chosen.expect("the draw is below the sum");
         self.operations += 1;
         match step(self) {
-            // A refused call changes nothing, so the model still holds.
-            Err(error) if self.is_over_limit(&error) => Ok(()),
+            Err(error) if error.downcast_ref().is_some_and(|e| self.world.excuses(e)) => Ok(()),
             outcome => outcome.context(*name),
         }
     }
 
-    pub fn is_over_limit(&self, error: &anyhow::Error) -> bool {
-        let status = error.downcast_ref::<Error>().map(|error| error.status);
-        self.world.is_limited && status == Some(VKF_ERROR_OUT_OF_MEMORY)
+    /// Empties the caches, so that memory is soon asked for, and has one such request refused.
+    fn provoke_refusal(&mut self) -> Result<()> {
+        self.world.context.trim(0)?;
+        let (site, nth) = (self.rng.pick(&faults::MEMORY_SITES), self.rng.between(1, 3));
+        faults::command(&format!("fail {site} {nth} once"));
+        Ok(())
     }
 
     /// Copies and sets between two blocks, back to back, so that they meet in one batch.
@@ -137,10 +142,6 @@ impl<'w> Worker<'w> {
 
     /// Lets work pile up behind a callback, on this stream and on those that come to depend on it.
     fn hold(&mut self) -> Result<()> {
-        // Under a limit an enqueue may wait, in order to evict.
-        if self.world.is_limited {
-            return Ok(());
-        }
         let gate = Gate::hold(self.stream())?;
         self.is_holding = true;
         let outcome = (0..self.rng.between(1, 30)).try_for_each(|_| self.step());

@@ -25,13 +25,14 @@ pub fn attempt<T>(mut call: impl FnMut() -> client::Result<T>) -> Result<T> {
         Ok(value) => return Ok(value),
         Err(error) => error,
     };
-    let is_caused = !faults::counters("injected").is_empty();
-    ensure!(is_caused, "{place}: {error:?}, with no fault injected");
+    let injected = faults::counters("injected").pop_first();
+    let (site, _) =
+        injected.with_context(|| format!("{place}: {error:?}, with no fault injected"))?;
     ensure!(
         !error.message.is_empty(),
         "{place}: {error:?} has no sentence"
     );
-    if error.status == VKF_ERROR_DEVICE_LOST {
+    if error.status == VKF_ERROR_DEVICE_LOST && !faults::MEMORY_SITES.contains(&&*site) {
         return Err(error.into());
     }
     let is_fitting = [VKF_ERROR_OUT_OF_MEMORY, VKF_ERROR_NO_DEVICE].contains(&error.status);
