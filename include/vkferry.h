@@ -26,34 +26,6 @@
 #include <stdint.h>
 
 /**
- * No allocation in a slab is longer than this many granules.
- */
-#define MAX_GRANULES 256
-
-#define DEFAULT_ALIGNMENT 256
-
-/**
- * The most that `copy_from_uncached` takes.
- */
-#define MAX_STREAMED 4096
-
-#define HUGE_PAGE (2 << 20)
-
-#define TABLE_SIZE (256 << 10)
-
-#define SLOT_SIZE (4 << 20)
-
-/**
- * From this size on, a copy gets a command of its own.
- */
-#define BULK (1 << 20)
-
-/**
- * The most bytes that the CPU copies within a call, or into a dispatch's table.
- */
-#define SMALL (64 << 10)
-
-/**
  * The version to pass to vkf_get_api.
  */
 #define VKF_API_VERSION 1
@@ -312,27 +284,6 @@
  * The largest SPIR-V module, in bytes.
  */
 #define VKF_MAX_MODULE_SIZE 67108864
-
-enum Route
-#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
-#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
- {
-  Host = VKF_ROUTE_HOST,
-  Mapped = VKF_ROUTE_MAPPED,
-  Gather = VKF_ROUTE_GATHER,
-  Engine = VKF_ROUTE_ENGINE,
-  Shader = VKF_ROUTE_SHADER,
-  Staged = VKF_ROUTE_STAGED,
-  Peer = VKF_ROUTE_PEER,
-};
-#ifndef __cplusplus
-#if __STDC_VERSION__ >= 202311L
-typedef enum Route Route;
-#else
-typedef uint32_t Route;
-#endif // __STDC_VERSION__ >= 202311L
-#endif // __cplusplus
 
 /**
  * One or more devices, with their memory, streams, events and kernels.
@@ -923,8 +874,6 @@ typedef struct VkfApi {
  * The type of vkf_get_api, for dlsym.
  */
 typedef const struct VkfApi *(*VkfGetApi)(uint32_t version);
-
-#define Route_ALL { Host, Mapped, Gather, Engine, Shader, Staged, Peer, }
 
 /**
  * Success.

@@ -9,7 +9,7 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{Condvar, Mutex};
 
 /// How long a wait sleeps before it looks for a loss.
-pub const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+pub(crate) const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Health {

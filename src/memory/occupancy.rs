@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// No allocation in a slab is longer than this many granules.
-pub const MAX_GRANULES: u64 = 256;
+pub(crate) const MAX_GRANULES: u64 = 256;
 
 pub enum Occupancy {
     /// The size of the one allocation, or 0.

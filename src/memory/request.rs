@@ -4,7 +4,7 @@ use vkferry_abi::*;
 
 use crate::error::{Result, invalid, out_of_memory};
 
-pub const DEFAULT_ALIGNMENT: u64 = 256;
+pub(crate) const DEFAULT_ALIGNMENT: u64 = 256;
 const MAX_ALIGNMENT: u64 = 2 << 20;
 /// Far above any machine's memory, and low enough that rounding and padding cannot overflow.
 const MAX_SIZE: u64 = 1 << 56;

@@ -49,7 +49,7 @@ pub fn flush_writes() {
 }
 
 /// The most that `copy_from_uncached` takes.
-pub const MAX_STREAMED: u64 = 4096;
+pub(crate) const MAX_STREAMED: u64 = 4096;
 
 /// As `copy`, from write-combined memory, of which ordinary loads fetch a little at a time.
 ///

@@ -10,7 +10,7 @@ use libc::{MAP_ANONYMOUS, MAP_NORESERVE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT
 use super::{page_size, pages_of};
 use crate::error::{Result, out_of_memory};
 
-pub const HUGE_PAGE: u64 = 2 << 20;
+pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 
 /// Whole pages, unmapped on drop.
 #[derive(Debug)]

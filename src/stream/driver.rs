@@ -179,6 +179,7 @@ impl Stream {
                 lane.abandon();
                 // The device may still be using the batch until this returns.
                 let _ = self.resources.check();
+                let _progress = self.progress.lock();
                 self.advanced.notify_all();
             }
         }

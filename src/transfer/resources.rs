@@ -14,11 +14,12 @@ use super::{End, cpu};
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::memory::{Place, Storage, Supply};
+use crate::sync::Mutex;
 use crate::trace::Trace;
 use crate::vulkan::{Buffer, Commands, Device, Placement, Ticket};
 
-pub const TABLE_SIZE: u64 = 256 << 10;
-pub const SLOT_SIZE: u64 = 4 << 20;
+pub(crate) const TABLE_SIZE: u64 = 256 << 10;
+pub(crate) const SLOT_SIZE: u64 = 4 << 20;
 // Together, these keep a device's staging memory at or below 224 MiB.
 const MAX_FRAMES: usize = 128;
 const MAX_SLOTS: usize = 48;
@@ -30,7 +31,8 @@ pub struct Resources {
     pub trace: Option<Arc<Trace>>,
     pub gear: Vec<Gear>,
     pub(super) spare_rows: SpareRows,
-    settled: OnceCell<()>,
+    /// Whether all has come to rest since a loss.
+    is_settled: Mutex<bool>,
 }
 
 /// One device's part, made when first needed.
@@ -64,7 +66,7 @@ impl Resources {
             health,
             trace,
             spare_rows: SpareRows::default(),
-            settled: OnceCell::new(),
+            is_settled: Mutex::new(false),
         })
     }
 
@@ -80,10 +82,11 @@ impl Resources {
     #[cold]
     fn settle(&self) -> Error {
         if !self.health.is_halted() {
-            self.settled.get_or_init(|| {
+            let mut is_settled = self.is_settled.lock();
+            if !std::mem::replace(&mut *is_settled, true) {
                 self.health.await_quiet();
                 self.await_idle();
-            });
+            }
         }
         self.health.loss()
     }

@@ -5,9 +5,9 @@ use std::ffi::CStr;
 use vkferry_abi::*;
 
 /// From this size on, a copy gets a command of its own.
-pub const BULK: u64 = 1 << 20;
+pub(crate) const BULK: u64 = 1 << 20;
 /// The most bytes that the CPU copies within a call, or into a dispatch's table.
-pub const SMALL: u64 = 64 << 10;
+pub(crate) const SMALL: u64 = 64 << 10;
 /// The largest set that is written out and gathered.
 const TINY_SET: u64 = 1 << 10;
 
@@ -24,7 +24,7 @@ pub enum Route {
 }
 
 impl Route {
-    pub const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Host,
         Self::Mapped,
         Self::Gather,
@@ -126,7 +126,7 @@ mod tests {
             let mut devices: Vec<_> = [dst, src].into_iter().filter(|side| matches!(side, Device(_))).collect();
             devices.dedup();
             let pinned = dst != Unpinned && src != Unpinned;
-            let bytes = 1 << bits;
+            let bytes = 1_u64 << bits;
             prop_assert!(match choose(dst, src, bytes, linear, shaders) {
                 Route::Host => devices.is_empty(),
                 Route::Peer => devices.len() == 2,

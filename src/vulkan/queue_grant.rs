@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::Adapter;
 use crate::error::{Result, out_of_memory};
 
-pub const MAX_COMPUTE_QUEUES: u32 = 4;
+pub(crate) const MAX_COMPUTE_QUEUES: u32 = 4;
 const MAX_COPY_QUEUES: u32 = 2;
 const NVIDIA: u32 = 0x10de;
 const CHANNELS_BESIDE_QUEUES: u32 = 2;

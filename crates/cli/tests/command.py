@@ -59,7 +59,8 @@ class Command(unittest.TestCase):
 
     def test_the_flag_beats_the_variable_and_takes_a_bare_file_name(self):
         (self.folder / "mine.so").symlink_to(LIBRARY)
-        self.assertEqual(Path(self.info("--library", "mine.so", VKFERRY_LIBRARY="/absent.so")["library"]).name, "mine.so")
+        info = self.info("--library", "mine.so", VKFERRY_LIBRARY="/absent.so")
+        self.assertEqual(Path(info["library"]).name, "mine.so")
 
     def test_a_wrong_library_gets_the_cause_and_the_remedy(self):
         self.assert_refused(["absent.so", "VKFERRY_LIBRARY"], "info", "--library", "absent.so")
@@ -145,7 +146,8 @@ class Command(unittest.TestCase):
         kept.write_text("kept")
         self.assert_refused(["typo", "--list"], "bench", "typo", "--json", kept)
         self.assert_refused(["--svg", "sweep"], "bench", "latency", "--json", kept, "--svg", "new.svg")
-        self.assert_refused(["absent/new.svg"], "bench", "--json", kept, "--markdown", "new.md", "--svg", "absent/new.svg")
+        outputs = ["--json", kept, "--markdown", "new.md", "--svg", "absent/new.svg"]
+        self.assert_refused(["absent/new.svg"], "bench", *outputs)
         self.assertEqual([(path, path.read_text()) for path in self.folder.iterdir()], [(kept, "kept")])
 
 
