@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::queue::Linger;
 use crate::error::{Result, invalid};
 use crate::memory::{AddressMap, Allocation, Found, Stretch, Stretches};
 use crate::stream::{Entrance, forbid_in_callback};
@@ -164,12 +165,18 @@ impl Resolved {
             && !self.dst.has_pageable()
     }
 
-    /// Whether the call must wait for the command, which a callback's must not.
-    pub fn must_wait(&self, manner: Manner) -> Result<bool> {
+    /// How long the call must wait for the command. A callback's must not.
+    pub fn linger(&self, manner: Manner) -> Result<Linger> {
         if !self.sides().any(Side::has_pageable) || self.is_captured(manner) {
-            return Ok(false);
+            return Ok(Linger::No);
         }
-        forbid_in_callback("a copy or set with pageable memory").map(|()| true)
+        forbid_in_callback("a copy or set with pageable memory")?;
+        let is_whole = self.sides().all(|side| side.stretches.len() == 1);
+        Ok(if is_whole {
+            Linger::UntilIssued
+        } else {
+            Linger::UntilDone
+        })
     }
 
     /// Enqueues an order for each part that lies in one stretch on both sides.

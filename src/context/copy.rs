@@ -8,6 +8,7 @@ use vkferry_abi::{VKF_MAX_BATCH, VkfCopy};
 use super::command::{Manner, Resolved, Side};
 use super::eviction::Need;
 use super::migration::Use;
+use super::queue::Linger;
 use super::table::Table;
 use super::{Command, Context, Queue};
 use crate::error::{Error, Result, invalid};
@@ -54,7 +55,7 @@ impl Context {
             return self.enqueue(queue, &Command::copy(dst, src, size));
         };
         match entrance.run_or_push(&order) {
-            Ok(()) => self.leave(entrance, false),
+            Ok(()) => self.leave(entrance, Linger::No),
             Err(error) => {
                 drop(entrance);
                 self.unless_lost(|| Err(error))
@@ -84,8 +85,8 @@ impl Context {
 
     pub fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
         self.unless_lost(|| {
-            let (entrance, must_wait) = self.append(&queue.stream, command, ASYNCHRONOUS)?;
-            self.leave(entrance, must_wait)
+            let (entrance, linger) = self.append(&queue.stream, command, ASYNCHRONOUS)?;
+            self.leave(entrance, linger)
         })
     }
 
@@ -107,24 +108,24 @@ impl Context {
         })
     }
 
-    /// Enqueues a command, and tells whether the call must wait for it.
+    /// Enqueues a command, and tells how long the call must wait for it.
     fn append<'a>(
         &self,
         stream: &'a Arc<Stream>,
         command: &Command,
         manner: Manner,
-    ) -> Result<(Entrance<'a>, bool)> {
+    ) -> Result<(Entrance<'a>, Linger)> {
         let mut entrance = stream.enter()?;
         let Some(resolved) = command.resolve(&self.heap.map)? else {
-            return Ok((entrance, false));
+            return Ok((entrance, Linger::No));
         };
-        let must_wait = resolved.must_wait(manner)?;
+        let linger = resolved.linger(manner)?;
         if resolved.has_managed() {
             drop(entrance);
             return self.append_managed(stream, command, resolved, manner);
         }
         resolved.push(&mut entrance, manner)?;
-        Ok((entrance, must_wait))
+        Ok((entrance, linger))
     }
 
     fn append_managed<'a>(
@@ -133,7 +134,7 @@ impl Context {
         command: &Command,
         first: Resolved,
         manner: Manner,
-    ) -> Result<(Entrance<'a>, bool)> {
+    ) -> Result<(Entrance<'a>, Linger)> {
         check_rows(&first)?;
         let mut allocations: Vec<_> = first
             .sides()
@@ -147,9 +148,9 @@ impl Context {
 
         let mut entrance = stream.lock()?;
         let Some(mut resolved) = command.resolve(&self.heap.map)? else {
-            return Ok((entrance, false));
+            return Ok((entrance, Linger::No));
         };
-        let (must_wait, volume) = (resolved.must_wait(manner)?, resolved.volume);
+        let (linger, volume) = (resolved.linger(manner)?, resolved.volume);
         let (in_place, mut uses) = (source_in_place(&table, &resolved), Vec::new());
         if let Some(src) = &mut resolved.src {
             direct(
@@ -180,14 +181,14 @@ impl Context {
             },
         )?;
         table.commit(&uses, &entrance.point());
-        Ok((entrance, must_wait))
+        Ok((entrance, linger))
     }
 
     pub fn copy_batch(&self, queue: &Queue, rows: &[VkfCopy]) -> Result<()> {
         self.unless_lost(|| {
             let mut entrance = queue.stream.enter()?;
             match entrance.all_or_none(|entrance| self.push_rows(entrance, rows)) {
-                Ok(must_wait) => self.leave(entrance, must_wait),
+                Ok(linger) => self.leave(entrance, linger),
                 Err(Setback::Refused(error)) => Err(error),
                 Err(Setback::HasManaged) => {
                     drop(entrance);
@@ -197,13 +198,12 @@ impl Context {
         })
     }
 
-    /// Tells whether the call must wait.
     fn push_rows(
         &self,
         entrance: &mut Entrance,
         rows: &[VkfCopy],
-    ) -> std::result::Result<bool, Setback> {
-        let mut must_wait = false;
+    ) -> std::result::Result<Linger, Setback> {
+        let mut linger = Linger::No;
         for (index, row) in rows.iter().enumerate() {
             let refused = |error| Setback::Refused(in_row(index)(error));
             let (dst, src, size) = (row.dst as u64, row.src as u64, row.size as u64);
@@ -220,14 +220,14 @@ impl Context {
                 }
                 // A row that waits may write what a later one would have captured too early.
                 let manner = Manner {
-                    captures: !must_wait,
+                    captures: linger == Linger::No,
                     runs_at_once: false,
                 };
-                must_wait |= resolved.must_wait(manner).map_err(refused)?;
+                linger = linger.max(resolved.linger(manner).map_err(refused)?);
                 resolved.push(entrance, manner).map_err(refused)?;
             }
         }
-        Ok(must_wait)
+        Ok(linger)
     }
 
     /// A use of managed memory cannot be taken back, so every row is checked and secured first.
@@ -240,7 +240,7 @@ impl Context {
             else {
                 continue;
             };
-            resolved.must_wait(ASYNCHRONOUS).map_err(in_row(index))?;
+            resolved.linger(ASYNCHRONOUS).map_err(in_row(index))?;
             let owners = resolved
                 .sides()
                 .filter_map(|side| side.stretches[0].owner().map(usize::from));

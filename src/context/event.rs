@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_DEVICE_TIMESTAMPS;
 
+use super::queue::Linger;
 use super::{Context, Queue};
 use crate::error::{Result, invalid, unsupported};
 use crate::stream::{Point, forbid_in_callback};
@@ -59,7 +60,7 @@ impl Event {
             point: entrance.record(),
             stamp,
         });
-        self.context.leave(entrance, false)
+        self.context.leave(entrance, Linger::No)
     }
 
     fn new_stamp(&self, queue: &Queue) -> Result<Arc<Timestamp>> {
@@ -82,7 +83,7 @@ impl Event {
         latest
             .iter()
             .for_each(|record| entrance.wait_for(&record.point));
-        self.context.leave(entrance, false)
+        self.context.leave(entrance, Linger::No)
     }
 
     pub fn is_done(&self) -> Result<bool> {

@@ -8,6 +8,7 @@ use vkferry_abi::VkfRange;
 use super::eviction::Need;
 use super::migration::Use;
 use super::pointers::Reach;
+use super::queue::Linger;
 use super::{Context, Queue};
 use crate::error::{Result, invalid, out_of_memory};
 use crate::kernel::inspect::{self, Abilities};
@@ -218,6 +219,6 @@ impl Context {
         if let Some(mut table) = table {
             table.commit(&uses, &entrance.point());
         }
-        self.leave(entrance, false)
+        self.leave(entrance, Linger::No)
     }
 }

@@ -4,6 +4,7 @@ use vkferry_abi::*;
 
 use super::eviction::Need;
 use super::migration::Use;
+use super::queue::Linger;
 use super::{Context, Queue};
 use crate::error::{Result, invalid};
 use crate::managed::{Access, Location};
@@ -103,7 +104,7 @@ impl Context {
             table.commit(&uses, &entrance.record());
         }
         drop(table);
-        self.leave(entrance, false)
+        self.leave(entrance, Linger::No)
     }
 
     pub fn residency(&self, pointer: u64, size: u64) -> Result<VkfResidency> {

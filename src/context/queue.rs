@@ -52,23 +52,33 @@ impl Queue {
     }
 }
 
+/// How long a call waits for what it has enqueued.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Linger {
+    No,
+    /// Until the CPU has done its part, which is all that touches pageable memory.
+    UntilIssued,
+    UntilDone,
+}
+
 impl Context {
     /// Ends a call that has enqueued something.
     #[inline]
-    pub(super) fn leave(&self, entrance: Entrance, must_wait: bool) -> Result<()> {
-        if !must_wait && !self.is_synchronous {
+    pub(super) fn leave(&self, entrance: Entrance, linger: Linger) -> Result<()> {
+        if linger == Linger::No && !self.is_synchronous {
             return Ok(());
         }
-        self.leave_and_wait(entrance, must_wait)
+        self.leave_and_wait(entrance, linger)
     }
 
-    fn leave_and_wait(&self, mut entrance: Entrance, must_wait: bool) -> Result<()> {
+    fn leave_and_wait(&self, mut entrance: Entrance, linger: Linger) -> Result<()> {
         entrance.rest();
         let point = entrance.record();
         drop(entrance);
-        match must_wait || (!is_in_callback() && Clearance::default().admits(&point)) {
-            true => point.wait(),
-            false => Ok(()),
+        match linger {
+            Linger::No if is_in_callback() || !Clearance::default().admits(&point) => Ok(()),
+            Linger::UntilIssued if !self.is_synchronous => point.wait_until_issued(),
+            _ => point.wait(),
         }
     }
 }

@@ -43,6 +43,10 @@ impl Point {
         self.stream.wait(self.number)
     }
 
+    pub fn wait_until_issued(&self) -> Result<()> {
+        self.stream.wait_until_issued(self.number)
+    }
+
     /// Waits without running any of the stream's work, which could outlast the deadline.
     pub fn watch(&self, deadline: Option<Instant>) -> Result<bool> {
         self.stream.await_number(self.number, deadline, false)

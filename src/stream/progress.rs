@@ -7,6 +7,7 @@ use super::{Role, Stream};
 use crate::error::Result;
 use crate::health::WATCH_INTERVAL;
 use crate::sync;
+use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 use crate::transfer::Work;
 use crate::vulkan::Ticket;
@@ -98,39 +99,63 @@ impl Stream {
         self.wait(number)
     }
 
+    pub(super) fn wait_until_issued(&self, number: u64) -> Result<()> {
+        self.await_issued(number, None, true).map(drop)
+    }
+
     pub(super) fn await_number(
         &self,
         number: u64,
         deadline: Option<Instant>,
         helps: bool,
     ) -> Result<bool> {
-        // Each stage of the wait spins once, and sleeps from then on.
-        let mut issue_spin = if self.resources.supply.has_software_device() {
+        let mut spin = Duration::MAX;
+        let land = |time| self.await_flight(number, std::mem::take(&mut spin).min(time), time);
+        let is_done = self.await_issued(number, deadline, helps)?
+            && self.await_count(&self.done, number, deadline, land)?;
+        if is_done {
+            Ok(true)
+        } else {
+            self.query(number)
+        }
+    }
+
+    fn await_issued(&self, number: u64, deadline: Option<Instant>, helps: bool) -> Result<bool> {
+        let mut spin = if self.resources.supply.has_software_device() {
             Duration::ZERO
         } else {
             SPIN_TIME
         };
-        let mut flight_spin = Duration::MAX;
-        loop {
-            let is_done = self.is_known_done(number);
-            self.resources.check()?;
-            if is_done {
-                return Ok(true);
-            }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let time = left.map_or(WATCH_INTERVAL, |left| left.min(WATCH_INTERVAL));
-            if time.is_zero() {
-                return self.query(number);
-            } else if self.issued.load(Acquire) >= number {
-                self.await_flight(number, std::mem::take(&mut flight_spin).min(time), time);
-            } else if !(helps
+        self.await_count(&self.issued, number, deadline, |time| {
+            if !(helps
                 && self
                     .lane
                     .try_lock()
                     .is_some_and(|mut lane| self.drive(&mut lane, number, false)))
             {
-                self.await_issue(number, std::mem::take(&mut issue_spin).min(time), time);
+                self.await_thread(number, std::mem::take(&mut spin).min(time), time);
             }
+        })
+    }
+
+    /// Calls `wait` with short times, so that a loss is seen, until `count` reaches `number`.
+    fn await_count(
+        &self,
+        count: &AtomicU64,
+        number: u64,
+        deadline: Option<Instant>,
+        mut wait: impl FnMut(Duration),
+    ) -> Result<bool> {
+        loop {
+            let has_reached = count.load(Acquire) >= number;
+            self.resources.check()?;
+            let left = deadline.map_or(Duration::MAX, |deadline| {
+                deadline.saturating_duration_since(Instant::now())
+            });
+            if has_reached || left.is_zero() {
+                return Ok(has_reached);
+            }
+            wait(left.min(WATCH_INTERVAL));
         }
     }
 
@@ -149,7 +174,7 @@ impl Stream {
         }
     }
 
-    fn await_issue(&self, number: u64, spin: Duration, time: Duration) {
+    fn await_thread(&self, number: u64, spin: Duration, time: Duration) {
         let mut intake = self.intake.lock();
         if number > intake.wanted.max(intake.backlog.taken) {
             intake.wanted = number;

@@ -80,7 +80,7 @@ fn upload(lane: &mut Lane, device: usize, dst: End, src: End, size: u64) -> Resu
         if offset > 0 {
             lane.pace(SLICES_AHEAD)?;
         }
-        let is_duplex = !lane.is_on(device, downloads) && gear.device.is_busy(downloads);
+        let is_duplex = !lane.is_on(device, downloads) && !gear.device.latest(downloads).is_done();
         if std::mem::replace(&mut was_duplex, is_duplex) != is_duplex {
             slice = FIRST_SLICE;
         }

@@ -131,6 +131,12 @@ impl Lane {
         }
     }
 
+    /// Counts work that was submitted elsewhere, to the queue of what is in flight if anything is.
+    pub(super) fn adopt(&mut self, ticket: Ticket) {
+        self.in_flight.clear();
+        self.in_flight.push_back(ticket);
+    }
+
     /// Submits what is recorded, and sleeps until at most `ahead` submissions are in flight.
     pub(super) fn pace(&mut self, ahead: usize) -> Result<()> {
         self.flush()?;

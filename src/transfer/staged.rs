@@ -4,10 +4,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use vkferry_abi::VKF_DEVICE_COPY_ENGINES;
+
 use super::resources::SLOT_SIZE;
 use super::shape::{Piece, Pieces, Volume};
 use super::stock::Lease;
-use super::{End, Input, Resources, cpu, engine};
+use super::{End, Input, Lane, Resources, cpu, engine};
 use crate::error::Result;
 use crate::memory::Storage;
 use crate::os::areas;
@@ -27,6 +29,7 @@ struct Pipeline {
     src: End,
     pieces: Pieces,
     turns: Turns,
+    leaves_in_flight: bool,
 }
 
 /// One slot, or two if the first is out of a device's reach.
@@ -36,14 +39,28 @@ struct Bounce {
     ticket: Option<Ticket>,
 }
 
-/// Returns once the copy is complete. The stream's earlier work is done.
-pub fn run(
-    resources: &Arc<Resources>,
-    ordinal: usize,
-    dst: End,
-    src: End,
-    volume: Volume,
-) -> Result<()> {
+/// Returns once the CPU's part is done. Only an upload on a copy engine is then still in flight.
+pub fn run(lane: &mut Lane, dst: End, src: End, volume: Volume) -> Result<()> {
+    let (resources, ordinal) = (lane.resources.clone(), lane.ordinal);
+    let upload_engine = dst
+        .place
+        .owner
+        .filter(|_| src.place.owner.is_none() && volume.is_linear())
+        .and_then(|device| {
+            let device = &resources.gear[usize::from(device)].device;
+            device
+                .has(VKF_DEVICE_COPY_ENGINES)
+                .then(|| (device, device.queue_for(Engine::Upload, ordinal)))
+        });
+    // Uploads before this one cannot write what the CPU reads, and their queue keeps the order.
+    match upload_engine {
+        Some((device, queue))
+            if device.is_upload_only(queue) && lane.is_on(device.position, queue) =>
+        {
+            lane.flush().map(drop)?
+        }
+        _ => lane.finish()?,
+    }
     let _activity = resources.health.begin()?;
     let workers = &resources.supply.workers;
     let is_peer = dst.place.owner.is_some() && src.place.owner.is_some();
@@ -61,8 +78,13 @@ pub fn run(
         src,
         pieces,
         turns: Turns::new(pieces.count()),
+        leaves_in_flight: upload_engine.is_some(),
     };
-    workers.share(threads.min(pieces.count()), move |role| pipeline.work(role))
+    workers.share(threads.min(pieces.count()), move |role| pipeline.work(role))?;
+    if let Some((device, queue)) = upload_engine {
+        lane.adopt(device.latest(queue));
+    }
+    Ok(())
 }
 
 impl Bounce {
@@ -86,6 +108,14 @@ impl Bounce {
 
     fn settle(&mut self) -> Result<()> {
         self.ticket.take().map_or(Ok(()), |ticket| ticket.wait())
+    }
+}
+
+impl Drop for Bounce {
+    fn drop(&mut self) {
+        self.slots
+            .iter_mut()
+            .for_each(|slot| slot.ticket = self.ticket.clone());
     }
 }
 
@@ -114,7 +144,11 @@ impl Pipeline {
                 }
             }
             let Some((mut bounce, piece)) = filled.pop_front() else {
-                return empty.iter_mut().try_for_each(Bounce::settle);
+                return if self.leaves_in_flight {
+                    Ok(())
+                } else {
+                    empty.iter_mut().try_for_each(Bounce::settle)
+                };
             };
             self.drain(&mut bounce, &piece)?;
             empty.push_back(bounce);

@@ -76,8 +76,7 @@ impl Transfer {
             (Route::Engine, Some(device), _) => engine::run(lane, device, dst, src, volume),
             (Route::Shader, Some(device), _) => shader::run(lane, device, dst, src, volume),
             (Route::Staged | Route::Peer, _, Input::Memory(src)) => {
-                lane.finish()?;
-                staged::run(&lane.resources, lane.ordinal, dst, src, volume)
+                staged::run(lane, dst, src, volume)
             }
             _ => {
                 lane.finish()?;

@@ -139,6 +139,11 @@ impl Device {
         }
     }
 
+    /// Whether a queue serves `Engine::Upload` and nothing else.
+    pub fn is_upload_only(&self, queue: usize) -> bool {
+        queue == self.compute_queues && queue + 1 < self.queues.len()
+    }
+
     pub fn is_compute_queue(&self, queue: usize) -> bool {
         queue < self.compute_queues
     }

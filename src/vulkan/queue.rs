@@ -129,15 +129,14 @@ impl Device {
         })
     }
 
-    /// Whether a queue has work that is not done.
-    pub fn is_busy(self: &Arc<Self>, queue: usize) -> bool {
+    /// The ticket of all that a queue has been given.
+    pub fn latest(self: &Arc<Self>, queue: usize) -> Ticket {
         let value = self.queues[queue].handle.lock().1;
-        !Ticket {
+        Ticket {
             device: self.clone(),
             queue,
             value,
         }
-        .is_done()
     }
 
     /// Waits until the device has finished, or has given up, all that was submitted.
