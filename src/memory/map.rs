@@ -61,7 +61,10 @@ impl PartialEq for Cover {
 impl Eq for Cover {}
 
 #[derive(Default)]
-pub struct AddressMap(RwLock<Regions>);
+pub struct AddressMap {
+    regions: RwLock<Regions>,
+    inspector: areas::Inspector,
+}
 
 #[derive(Default)]
 struct Regions {
@@ -226,23 +229,26 @@ impl AddressMap {
         if chunk.is_exclusive() {
             exclusive().insert(chunk.range().start, chunk.range().end);
         }
-        self.0.write().chunks.insert(chunk.range().start, chunk);
+        self.regions
+            .write()
+            .chunks
+            .insert(chunk.range().start, chunk);
     }
 
     pub fn remove(&self, chunk: &Chunk) {
-        self.0.write().chunks.remove(&chunk.range().start);
+        self.regions.write().chunks.remove(&chunk.range().start);
         if chunk.is_exclusive() {
             exclusive().remove(&chunk.range().start);
         }
     }
 
     pub fn chunk_at(&self, pointer: u64) -> Option<Arc<Chunk>> {
-        self.0.read().chunk_at(pointer).cloned()
+        self.regions.read().chunk_at(pointer).cloned()
     }
 
     /// As `Regions::registered_at`, for a stretch that has nothing of the library's in it.
     pub(super) fn registered_at(&self, pointer: u64) -> Option<(Stretch, bool)> {
-        let regions = self.0.read();
+        let regions = self.regions.read();
         let (stretch, writable) = regions.registered_at(pointer)?;
         let last = stretch.pointer + stretch.size - 1;
         let before = regions.chunks.range(..=last).next_back();
@@ -253,7 +259,7 @@ impl AddressMap {
 
     /// Tells what a range is, without asking whether its pageable bytes are mapped. `size` is not 0.
     pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Found> {
-        let regions = self.0.read();
+        let regions = self.regions.read();
         match regions.chunk_at(pointer) {
             Some(chunk) => Ok(Found::Allocated(
                 chunk.allocation_at(pointer)?.holding(pointer, size)?,
@@ -269,7 +275,8 @@ impl AddressMap {
         let found = self.find(pointer, size, write)?;
         if let Found::Foreign(stretches) = &found {
             for stretch in stretches.iter().filter(|stretch| stretch.pageable) {
-                areas::check_access(&(stretch.pointer..stretch.pointer + stretch.size), write)?;
+                self.inspector
+                    .check_access(&(stretch.pointer..stretch.pointer + stretch.size), write)?;
             }
         }
         Ok(found)
@@ -277,7 +284,7 @@ impl AddressMap {
 
     /// The registrations that hold all of a range, latest first.
     pub fn registrations_over(&self, range: &Range<u64>) -> Vec<Arc<Registration>> {
-        let regions = self.0.read();
+        let regions = self.regions.read();
         let at_start = regions
             .covers
             .get(&range.start)
@@ -293,7 +300,7 @@ impl AddressMap {
     /// A pinned registration of the same pages as a range, if one is found quickly.
     pub fn neighbour_of(&self, range: &Range<u64>) -> Option<Arc<Registration>> {
         const TRIES: usize = 16;
-        let (regions, pages) = (self.0.read(), crate::os::pages_of(range));
+        let (regions, pages) = (self.regions.read(), crate::os::pages_of(range));
         let near = regions
             .covers
             .overlapping(&pages)
@@ -304,7 +311,7 @@ impl AddressMap {
     }
 
     pub fn register(&self, registration: Arc<Registration>) -> Result<()> {
-        let mut regions = self.0.write();
+        let mut regions = self.regions.write();
         if regions.registrations == VKF_MAX_REGISTRATIONS {
             return Err(out_of_memory!(
                 "the context has {VKF_MAX_REGISTRATIONS} registrations, which is the most (VKF_MAX_REGISTRATIONS)"
@@ -319,7 +326,7 @@ impl AddressMap {
 
     /// Removes the latest registration that starts at `pointer`.
     pub fn unregister(&self, pointer: u64) -> Result<Arc<Registration>> {
-        let mut regions = self.0.write();
+        let mut regions = self.regions.write();
         let here = regions
             .covers
             .get(&pointer)
@@ -345,7 +352,7 @@ impl AddressMap {
     }
 
     pub fn registration_count(&self) -> u32 {
-        self.0.read().registrations
+        self.regions.read().registrations
     }
 }
 
@@ -353,7 +360,7 @@ impl Drop for AddressMap {
     fn drop(&mut self) {
         let mut all = exclusive();
         for chunk in self
-            .0
+            .regions
             .read()
             .chunks
             .values()

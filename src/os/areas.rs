@@ -5,16 +5,16 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use std::sync::OnceLock;
+
+use super::map_query::{READABLE, SHARED, WRITABLE, query};
 use super::pages_of;
 use crate::error::{Result, invalid};
 
-/// Up to this size, faulting a range in is a quicker check than looking its mappings up.
-static PROBE_LIMIT: AtomicU64 = AtomicU64::new(64 << 10);
-/// The same, once the kernel is known to have no query, so that the list must be parsed.
-const PROBE_LIMIT_WITHOUT_QUERIES: u64 = 4 << 20;
+/// Up to this size, faulting a range in is a quicker check than parsing the list of mappings.
+const PROBE_LIMIT: u64 = 4 << 20;
+const MAPS: &str = "/proc/self/maps";
 /// No process maps anything above this.
 const ADDRESS_LIMIT: u64 = 1 << 62;
 
@@ -92,11 +92,46 @@ pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
     }
 }
 
-/// Checks that touching a `user_range` will not fault.
-pub fn check_access(range: &Range<u64>, write: bool) -> Result<()> {
-    if range.end - range.start <= PROBE_LIMIT.load(Relaxed) && populate(range, write) {
-        return Ok(());
+/// Checks ranges before they are touched. It keeps a descriptor, since opening one takes far
+/// longer than a query.
+#[derive(Default)]
+pub struct Inspector(OnceLock<Option<File>>);
+
+impl Inspector {
+    /// Checks that touching a `user_range` will not fault.
+    pub fn check_access(&self, range: &Range<u64>, write: bool) -> Result<()> {
+        let open = || {
+            File::open(MAPS)
+                .ok()
+                .filter(|maps| query(maps, MAPS.as_ptr() as u64, 0, &mut []).is_ok())
+        };
+        let is_fine = match self.0.get_or_init(open) {
+            Some(maps) => allows(
+                maps,
+                range,
+                if write { READABLE | WRITABLE } else { READABLE },
+            ),
+            None => range.end - range.start <= PROBE_LIMIT && populate(range, write),
+        };
+        if is_fine {
+            Ok(())
+        } else {
+            check_areas(range, write)
+        }
     }
+}
+
+fn allows(maps: &File, range: &Range<u64>, access: u64) -> bool {
+    let ends = std::iter::successors(Some(range.start), |&next| {
+        (next < range.end)
+            .then(|| query(maps, next, access, &mut []).ok())?
+            .map(|found| found.end)
+    });
+    ends.last().is_some_and(|end| end >= range.end)
+}
+
+/// The slow check, which names the cause.
+fn check_areas(range: &Range<u64>, write: bool) -> Result<()> {
     match areas(range)?.iter().find(|area| write && !area.writable) {
         Some(area) => Err(invalid!(
             "the memory at {:#x} is mapped read-only",
@@ -109,9 +144,8 @@ pub fn check_access(range: &Range<u64>, write: bool) -> Result<()> {
 /// The areas that hold a `user_range`, in order, or an error if a part of it cannot be read.
 pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
     let pages = pages_of(range);
-    let found = match File::open("/proc/self/maps") {
+    let found = match File::open(MAPS) {
         Ok(file) => query_all(&file, &pages).unwrap_or_else(|| {
-            PROBE_LIMIT.store(PROBE_LIMIT_WITHOUT_QUERIES, Relaxed);
             cover(
                 &pages,
                 BufReader::new(&file)
@@ -132,47 +166,14 @@ pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
     }
 }
 
-/// `struct procmap_query` of Linux 6.11.
-#[repr(C)]
-#[derive(Default)]
-struct Query {
-    size: u64,
-    query_flags: u64,
-    address: u64,
-    start: u64,
-    end: u64,
-    flags: u64,
-    page_size: u64,
-    offset: u64,
-    inode: u64,
-    device: [u32; 2],
-    name_size: u32,
-    build_id_size: u32,
-    name: u64,
-    build_id: u64,
-}
-
 /// As `cover`, but asks for each area, where the kernel has that call.
 fn query_all(maps: &File, pages: &Range<u64>) -> Option<Vec<Area>> {
-    const PROCMAP_QUERY: u32 = 0xc068_6611;
-    const READABLE: u64 = 1;
-    const WRITABLE: u64 = 2;
-    const SHARED: u64 = 8;
     let (mut found, mut next, mut name) = (Vec::new(), pages.start, [0_u8; 4096]);
     while next < pages.end {
-        let mut query = Query {
-            size: size_of::<Query>() as u64,
-            query_flags: READABLE,
-            address: next,
-            name_size: name.len() as u32,
-            name: name.as_mut_ptr() as u64,
-            ..Query::default()
+        let query = match query(maps, next, READABLE, &mut name) {
+            Ok(query) => query,
+            Err(error) => return (error.kind() == std::io::ErrorKind::NotFound).then_some(found),
         };
-        // SAFETY: the kernel writes only the struct, and the name within its stated size.
-        if unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) } != 0 {
-            let is_hole = std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT);
-            return is_hole.then_some(found);
-        }
         let shared = (query.flags & SHARED != 0).then(|| {
             let path = String::from_utf8_lossy(&name[..query.name_size.saturating_sub(1) as usize]);
             SharedFile::new(
@@ -264,14 +265,14 @@ fn parse_area(range: Range<u64>, skipped: u64, fields: &str) -> Option<Area> {
 mod tests {
     use super::*;
 
-    const MAPS: &str = "\
+    const LIST: &str = "\
 1000-3000 rw-p 00000000 00:00 0 
 3000-6000 r--s 00002000 00:1a 77                 /dev/shm/a b (deleted)
 6000-7000 ---p 00000000 00:00 0 
 9000-a000 rw-s 00003000 00:1a 77                 /dev/shm/a b (deleted)";
 
     fn covered(pages: Range<u64>) -> Vec<Area> {
-        cover(&pages, MAPS.lines().map(|line| line.into()))
+        cover(&pages, LIST.lines().map(|line| line.into()))
     }
 
     #[test]
@@ -289,7 +290,7 @@ mod tests {
     fn the_query_agrees_with_the_list() {
         let local = [0_u8; 3];
         let pages = pages_of(&(local.as_ptr() as u64..local.as_ptr() as u64 + 3));
-        let maps = File::open("/proc/self/maps").unwrap();
+        let maps = File::open(MAPS).unwrap();
         let listed = cover(
             &pages,
             BufReader::new(&maps).split(b'\n').map(|line| line.unwrap()),

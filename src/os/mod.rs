@@ -2,6 +2,7 @@
 
 pub mod areas;
 pub mod bytes;
+mod map_query;
 pub mod mapping;
 pub mod process;
 

@@ -11,6 +11,8 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{self, JoinHandle, Mutex, RwLock};
 use crate::transfer::Resources;
 
+const SWEEPS_PER_TURNOVER: usize = 16;
+
 pub struct Streams {
     resources: Arc<Resources>,
     list: RwLock<List>,
@@ -23,6 +25,8 @@ struct List {
     /// The caller's streams that are not destroyed.
     live: u32,
     created: usize,
+    /// Streams made and destroyed since the last sweep.
+    changes: usize,
     /// The traffic of streams that are no longer members.
     former: Traffic,
     is_closed: bool,
@@ -212,7 +216,13 @@ impl Drop for Streams {
 }
 
 impl List {
+    /// It looks only now and then, so that its cost for each stream stays the same with many.
     fn drop_ended(&mut self) {
+        self.changes += 1;
+        if self.changes * SWEEPS_PER_TURNOVER < self.members.len() {
+            return;
+        }
+        self.changes = 0;
         for member in self
             .members
             .extract_if(.., |member| member.has_ended.load(SeqCst))
