@@ -998,7 +998,8 @@ VkfStatus vkf_mem_copy(struct VkfContext *context, void *dst, const void *src, s
 /**
  * Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
  * not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
- * on return. A pageable source of up to 64 KiB is captured without waiting.
+ * on return. A pageable source of up to 64 KiB is captured without waiting. With managed memory, it
+ * also waits if it must evict.
  * VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
  * unmapped or foreign memory, a read-only destination, or sides that partly overlap.
  */
@@ -1033,8 +1034,8 @@ VkfStatus vkf_mem_copy_3d_async(struct VkfStream *stream, const struct VkfCopy3D
 VkfStatus vkf_mem_set(struct VkfContext *context, void *dst, uint8_t value, size_t size);
 
 /**
- * Enqueues a set of bytes at any offset. It waits only if the memory is pageable. Errors are as for
- * the destination of vkf_mem_copy_async.
+ * Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or if it must
+ * evict. Errors are as for the destination of vkf_mem_copy_async.
  */
 VkfStatus vkf_mem_set_async(struct VkfStream *stream, void *dst, uint8_t value, size_t size);
 

@@ -30,6 +30,7 @@ pub struct Side {
     /// For managed memory, the host's copy until the caller picks another.
     pub stretches: Stretches,
     pub allocation: Option<Allocation>,
+    is_all_pageable: bool,
 }
 
 /// A command that has work to do, and whose pointers are good.
@@ -120,6 +121,7 @@ impl Side {
             ),
             Found::Foreign(stretches) => (stretches, None),
         };
+        let is_all_pageable = stretches.iter().all(|stretch| stretch.pageable);
         // Rows are not split between stretches: the CPU reaches them all.
         if stretches.len() > 1 && !volume.is_linear() {
             let pageable = stretches.iter().any(|stretch| stretch.pageable);
@@ -134,6 +136,7 @@ impl Side {
             at,
             stretches,
             allocation,
+            is_all_pageable,
         })
     }
 
@@ -158,10 +161,9 @@ impl Resolved {
     }
 
     fn is_captured(&self, manner: Manner) -> bool {
-        let is_pageable = |side: &Side| matches!(&side.stretches[..], [only] if only.pageable);
         manner.captures
             && self.volume.bytes() <= SMALL
-            && self.src.as_ref().is_some_and(is_pageable)
+            && self.src.as_ref().is_some_and(|src| src.is_all_pageable)
             && !self.dst.has_pageable()
     }
 

@@ -6,7 +6,7 @@ use super::table::{Managed, Table};
 use crate::error::{Error, Result, out_of_memory};
 use crate::log::log;
 use crate::managed::{Access, Location};
-use crate::memory::Fence;
+use crate::memory::{Class, Fence};
 use crate::stream::{Clearance, Frontier, forbid_in_callback, is_in_callback};
 use crate::sync::MutexGuard;
 
@@ -52,6 +52,8 @@ pub struct Shortage<'a> {
     /// The allocations whose replicas cannot, in order.
     needed: &'a [u64],
     free_waits: u32,
+    /// Whether the caller has tried again since the last step that changed something.
+    has_looked_again: bool,
     turn: Option<MutexGuard<'a, ()>>,
 }
 
@@ -62,6 +64,7 @@ impl<'a> Shortage<'a> {
             device,
             needed,
             free_waits: 0,
+            has_looked_again: false,
             turn: None,
         }
     }
@@ -82,6 +85,10 @@ impl<'a> Shortage<'a> {
             },
             _ => from_frees,
         };
+        // Another thread may have completed a free since the caller last looked.
+        if !std::mem::replace(&mut self.has_looked_again, relief != Relief::Given) {
+            return Ok(Relief::Given);
+        }
         if relief == Relief::Held {
             forbid_in_callback(WOULD_WAIT)?;
         }
@@ -91,7 +98,8 @@ impl<'a> Shortage<'a> {
     fn await_frees(&mut self) -> Result<Relief> {
         let (mut clearance, mut awaited) = (Clearance::default(), Frontier::default());
         let mut relief = Relief::Exhausted;
-        for fence in self.context.heap.pending_frees() {
+        let matters = |class: Class| self.device.is_none_or(|device| class.charges(device));
+        for fence in self.context.heap.pending_frees(matters) {
             if self.free_waits < MAX_FREE_WAITS && can_await(&fence, &mut clearance) {
                 awaited.merge(&fence);
                 relief = Relief::Given;

@@ -22,6 +22,8 @@ pub struct Heap {
     pub reserved: Meter,
     /// By `Class::index`.
     slots: Vec<Slot>,
+    /// Held until released chunks are really gone, so that nobody finds them neither cached nor free.
+    releasing: Mutex<()>,
     supply: Arc<Supply>,
     streams: Arc<Streams>,
 }
@@ -63,6 +65,7 @@ impl Heap {
             in_use: Meter::default(),
             reserved: Meter::default(),
             slots: Class::all(supply.devices.len()).map(slot).collect(),
+            releasing: Mutex::default(),
             supply,
             streams,
         }
@@ -128,13 +131,14 @@ impl Heap {
             pool.growth(size, alignment),
             pool.exact_growth(size, alignment),
         );
-        let surplus = if class.exportable {
-            pool.release(0)
-        } else {
-            pool.make_way(wanted, size)
-        };
         drop(pool);
-        self.discard(surplus);
+        self.discard(slot, |pool| {
+            if class.exportable {
+                pool.release(0)
+            } else {
+                pool.make_way(wanted, size)
+            }
+        });
 
         let make = |growth: Growth| {
             let is_transient = stream.is_some() && growth.granule().is_none();
@@ -203,7 +207,10 @@ impl Heap {
         }
     }
 
-    fn discard(&self, chunks: Vec<Arc<Chunk>>) {
+    /// Gives the chunks that `pick` takes out of a pool back to the driver.
+    fn discard(&self, slot: &Slot, pick: impl FnOnce(&mut ChunkPool) -> Vec<Arc<Chunk>>) {
+        let _turn = self.releasing.lock();
+        let chunks = pick(&mut slot.pool.lock());
         if chunks.is_empty() {
             return;
         }
@@ -217,12 +224,12 @@ impl Heap {
     /// Releases cached chunks of some classes, until at most `keep` bytes of them are left.
     pub fn release_caches(&self, mut keep: u64, includes: impl Fn(Class) -> bool) {
         for slot in self.slots.iter().filter(|slot| includes(slot.class)) {
-            let mut pool = slot.pool.lock();
-            pool.reclaim(true);
-            let released = pool.release(keep);
-            keep -= pool.cached();
-            drop(pool);
-            self.discard(released);
+            self.discard(slot, |pool| {
+                pool.reclaim(true);
+                let released = pool.release(keep);
+                keep -= pool.cached();
+                released
+            });
         }
     }
 
@@ -245,9 +252,13 @@ impl Heap {
     }
 
     /// What the frees that are not yet complete wait for.
-    pub fn pending_frees(&self) -> Vec<Frontier> {
+    pub fn pending_frees(&self, includes: impl Fn(Class) -> bool) -> Vec<Frontier> {
         let fences = |slot: &Slot| slot.pool.lock().fences().cloned().collect::<Vec<_>>();
-        self.slots.iter().flat_map(fences).collect()
+        self.slots
+            .iter()
+            .filter(|slot| includes(slot.class))
+            .flat_map(fences)
+            .collect()
     }
 
     pub fn live_allocations(&self) -> u64 {

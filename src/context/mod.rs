@@ -1,7 +1,7 @@
 //! A set of devices and what they share.
 //!
-//! Locks are taken in this order: the turn to evict, the managed table, a pool's turn to grow, a
-//! pool, those of `stream`, the address map.
+//! Locks are taken in this order: the turn to evict, the managed table, a pool's turn to grow, the
+//! turn to release, a pool, those of `stream`, the address map.
 
 mod allocate;
 mod command;

@@ -75,7 +75,7 @@ impl LookupCache {
             Some(chunk) => (
                 (chunk.storage.pointer, chunk.storage.size),
                 chunk.storage.place(device),
-                true,
+                map.is_writable(&chunk),
                 Some(chunk),
             ),
             None => {

@@ -49,6 +49,12 @@ pub enum Found {
 #[derive(Clone, Default)]
 struct Cover(SmallVec<[Arc<Registration>; 1]>);
 
+impl Cover {
+    fn is_read_only(&self) -> bool {
+        self.0.iter().any(|registration| registration.read_only)
+    }
+}
+
 impl PartialEq for Cover {
     fn eq(&self, other: &Self) -> bool {
         self.0
@@ -162,6 +168,14 @@ impl Regions {
         }
     }
 
+    /// The first byte of a range that is registered read-only.
+    fn first_read_only(&self, range: Range<u64>) -> Option<u64> {
+        let mut parts = self.covers.overlapping(&range);
+        parts
+            .find(|(_, cover)| cover.is_read_only())
+            .map(|(part, _)| part.start.max(range.start))
+    }
+
     /// The whole registered stretch around `pointer`, and whether it may be written.
     fn registered_at(&self, pointer: u64) -> Option<(Stretch, bool)> {
         let (covered, cover) = self.covers.get_key_value(&pointer)?;
@@ -173,10 +187,7 @@ impl Regions {
             storage: piece.storage.clone(),
             pageable: false,
         };
-        Some((
-            stretch,
-            piece.writable && !cover.0.iter().any(|registration| registration.read_only),
-        ))
+        Some((stretch, piece.writable && !cover.is_read_only()))
     }
 
     fn stretches(&self, range: &Range<u64>, write: bool) -> Result<Stretches> {
@@ -246,6 +257,11 @@ impl AddressMap {
         self.regions.read().chunk_at(pointer).cloned()
     }
 
+    /// Whether no part of a chunk is registered read-only.
+    pub(super) fn is_writable(&self, chunk: &Chunk) -> bool {
+        self.regions.read().first_read_only(chunk.range()).is_none()
+    }
+
     /// As `Regions::registered_at`, for a stretch that has nothing of the library's in it.
     pub(super) fn registered_at(&self, pointer: u64) -> Option<(Stretch, bool)> {
         let regions = self.regions.read();
@@ -261,9 +277,16 @@ impl AddressMap {
     pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Found> {
         let regions = self.regions.read();
         match regions.chunk_at(pointer) {
-            Some(chunk) => Ok(Found::Allocated(
-                chunk.allocation_at(pointer)?.holding(pointer, size)?,
-            )),
+            Some(chunk) => {
+                let allocation = chunk.allocation_at(pointer)?.holding(pointer, size)?;
+                match write
+                    .then(|| regions.first_read_only(pointer..pointer + size))
+                    .flatten()
+                {
+                    Some(address) => Err(read_only_error(address)),
+                    None => Ok(Found::Allocated(allocation)),
+                }
+            }
             None => Ok(Found::Foreign(
                 regions.stretches(&regions.foreign_range(pointer, size)?, write)?,
             )),

@@ -353,8 +353,18 @@ fn at_free_address(
     // These keep the driver from offering the same addresses again.
     let mut obstacles = Vec::new();
     for attempt in 0..ADDRESS_ATTEMPTS {
-        let (buffer, lead) = make()?;
-        if let Some(mapping) = claim(buffer.view().address + lead) {
+        let (buffer, lead) = match make() {
+            Err(error) if error.is_out_of_memory() && attempt > 0 => break,
+            made => made?,
+        };
+        let address = buffer.view().address + lead;
+        if areas::user_range(address, size).is_err() {
+            return Err(unsupported!(
+                "{} has device addresses, such as {address:#x}, that no process can map",
+                device.adapter.name
+            ));
+        }
+        if let Some(mapping) = claim(address) {
             return Ok((buffer, lead, mapping));
         }
         obstacles.extend(Some(buffer).filter(|_| size <= MAX_OBSTACLE));
@@ -365,7 +375,7 @@ fn at_free_address(
         ));
     }
     Err(unsupported!(
-        "none of {ADDRESS_ATTEMPTS} addresses that {} offered for {size} bytes is free in this process",
+        "none of the addresses that {} offered for {size} bytes is free in this process",
         device.adapter.name
     ))
 }

@@ -14,7 +14,8 @@ use crate::error::{Result, invalid};
 
 /// Up to this size, faulting a range in is a quicker check than parsing the list of mappings.
 const PROBE_LIMIT: u64 = 4 << 20;
-const MAPS: &str = "/proc/self/maps";
+/// /proc/self is empty once the main thread has ended.
+const MAPS: &str = "/proc/thread-self/maps";
 /// No process maps anything above this.
 const ADDRESS_LIMIT: u64 = 1 << 62;
 

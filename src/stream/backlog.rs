@@ -135,7 +135,7 @@ impl Backlog {
         }
         match order.device() {
             Some(device) if Rows::carry(resources, order, route) => {
-                self.push_row(resources, order, route, device)
+                self.push_row(resources, order, route, device)?
             }
             _ => self.push_work(Work::Transfer(Box::new(Transfer::new(
                 resources, order, route,
@@ -158,17 +158,24 @@ impl Backlog {
         }
     }
 
-    fn push_row(&mut self, resources: &Resources, order: &Order, route: Route, device: usize) {
+    fn push_row(
+        &mut self,
+        resources: &Resources,
+        order: &Order,
+        route: Route,
+        device: usize,
+    ) -> Result<()> {
         match Self::open_rows(&mut self.entries)
             .filter(|(rows, _)| rows.accept(device, route, order.cause))
         {
             Some((rows, number)) => {
-                rows.push(order);
+                rows.push(order)?;
                 self.last += 1;
                 *number = self.last;
             }
-            None => self.push_work(Work::Rows(Rows::new(resources, order, route, device))),
+            None => self.push_work(Work::Rows(Rows::new(resources, order, route, device)?)),
         }
+        Ok(())
     }
 
     /// As `push_order` for a copy whose route is the gather, but only into open rows.

@@ -167,7 +167,9 @@ impl Stream {
             .find(|flight| flight.number >= number);
         let ticket = flight.map(|flight| flight.ticket.clone());
         drop(progress);
+        let start = Instant::now();
         ticket.iter().for_each(|ticket| ticket.spin(spin));
+        let time = time.saturating_sub(start.elapsed());
         // A failure has lost the context, which the caller sees next.
         if ticket.is_some_and(|ticket| ticket.wait_for(time).unwrap_or(false)) {
             self.land(&mut self.progress.lock(), Ticket::is_known_done);

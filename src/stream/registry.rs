@@ -227,11 +227,9 @@ impl List {
             .members
             .extract_if(.., |member| member.has_ended.load(SeqCst))
         {
+            // Its thread is not joined: a callback's thread-local destructors may still call the library.
             self.former
                 .add(&member.stream.intake.lock().backlog.traffic);
-            if let Some(thread) = member.thread {
-                let _ = thread.join();
-            }
         }
     }
 }

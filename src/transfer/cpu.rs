@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::shape::{Pieces, Volume};
 use super::{End, Input, Resources};
-use crate::error::Result;
+use crate::error::{Result, out_of_memory};
 use crate::memory::Place;
 use crate::os;
 
@@ -36,14 +36,19 @@ pub fn copy(dst: End, src: End, volume: Volume) {
 }
 
 /// Appends a volume's bytes.
-pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) {
-    bytes.reserve(volume.bytes() as usize);
+pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) -> Result<()> {
+    // A held stream can collect gigabytes of these.
+    let size = volume.bytes();
+    bytes
+        .try_reserve(size as usize)
+        .map_err(|_| out_of_memory!("no memory is left to capture {size} pageable bytes"))?;
     for row in volume.rows(src.pitch) {
         // SAFETY: see the module's comment.
         bytes.extend_from_slice(unsafe {
             std::slice::from_raw_parts((src.place.cpu + row) as *const u8, volume.width as usize)
         });
     }
+    Ok(())
 }
 
 /// A source that is valid while `bytes` is.

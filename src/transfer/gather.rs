@@ -113,7 +113,7 @@ impl Rows {
     }
 
     /// Rows that begin with `order`.
-    pub fn new(resources: &Resources, order: &Order, route: Route, device: usize) -> Self {
+    pub fn new(resources: &Resources, order: &Order, route: Route, device: usize) -> Result<Self> {
         let (rows, captured) = resources.spare_rows.0.lock().pop().unwrap_or_default();
         let mut new = Self {
             device,
@@ -122,8 +122,7 @@ impl Rows {
             rows,
             captured,
         };
-        new.push(order);
-        new
+        new.push(order).map(|()| new)
     }
 
     /// Keeps large buffers for later rows.
@@ -160,8 +159,7 @@ impl Rows {
         });
     }
 
-    #[inline]
-    pub fn push(&mut self, order: &Order) {
+    pub fn push(&mut self, order: &Order) -> Result<()> {
         let offset = self.captured.len() as u64;
         let (origin, src, src_key) = match &order.src {
             Input::Memory(End { place, .. }) => match place.view {
@@ -169,7 +167,7 @@ impl Rows {
                 None => (Origin::Unpinned, place.cpu, place.key),
             },
             Input::Capture(src) => {
-                cpu::capture(&mut self.captured, *src, order.volume);
+                cpu::capture(&mut self.captured, *src, order.volume)?;
                 (Origin::Captured, offset, 0)
             }
             Input::Pattern(pattern) => {
@@ -185,6 +183,7 @@ impl Rows {
             size: order.volume.width as u32,
             origin,
         });
+        Ok(())
     }
 
     /// Takes back the latest rows.

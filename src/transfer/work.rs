@@ -56,7 +56,7 @@ impl Transfer {
         };
         match &order.src {
             Input::Memory(src) => transfer._claims[1] = claim(src)?,
-            Input::Capture(src) => cpu::capture(&mut transfer.captured, *src, order.volume),
+            Input::Capture(src) => cpu::capture(&mut transfer.captured, *src, order.volume)?,
             Input::Pattern(_) => {}
         }
         Ok(transfer)
