@@ -26,29 +26,6 @@
 #include <stdint.h>
 
 /**
- * No allocation in a slab is longer than this many granules.
- */
-#define MAX_GRANULES 256
-
-#define DEFAULT_ALIGNMENT 256
-
-#define HUGE_PAGE (2 << 20)
-
-#define TABLE_SIZE (256 << 10)
-
-#define SLOT_SIZE (4 << 20)
-
-/**
- * From this size on, a copy gets a command of its own.
- */
-#define BULK (1 << 20)
-
-/**
- * The most bytes that the CPU copies within a call, or into a dispatch's table.
- */
-#define SMALL (64 << 10)
-
-/**
  * The version to pass to vkf_get_api.
  */
 #define VKF_API_VERSION 1
@@ -239,7 +216,7 @@
 #define VKF_ROUTE_HOST 0
 
 /**
- * Route: a small upload that the CPU writes straight into device memory.
+ * Route: a small copy that the CPU makes through a mapping of device memory.
  */
 #define VKF_ROUTE_MAPPED 1
 
@@ -307,27 +284,6 @@
  * The largest SPIR-V module, in bytes.
  */
 #define VKF_MAX_MODULE_SIZE 67108864
-
-enum Route
-#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
-#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
- {
-  Host = VKF_ROUTE_HOST,
-  Mapped = VKF_ROUTE_MAPPED,
-  Gather = VKF_ROUTE_GATHER,
-  Engine = VKF_ROUTE_ENGINE,
-  Shader = VKF_ROUTE_SHADER,
-  Staged = VKF_ROUTE_STAGED,
-  Peer = VKF_ROUTE_PEER,
-};
-#ifndef __cplusplus
-#if __STDC_VERSION__ >= 202311L
-typedef enum Route Route;
-#else
-typedef uint32_t Route;
-#endif // __STDC_VERSION__ >= 202311L
-#endif // __cplusplus
 
 /**
  * One or more devices, with their memory, streams, events and kernels.
@@ -919,8 +875,6 @@ typedef struct VkfApi {
  */
 typedef const struct VkfApi *(*VkfGetApi)(uint32_t version);
 
-#define Route_ALL { Host, Mapped, Gather, Engine, Shader, Staged, Peer, }
-
 /**
  * Success.
  */
@@ -1044,7 +998,8 @@ VkfStatus vkf_mem_copy(struct VkfContext *context, void *dst, const void *src, s
 /**
  * Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
  * not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
- * on return. A pageable source of up to 64 KiB is captured without waiting.
+ * on return. A pageable source of up to 64 KiB is captured without waiting. With managed memory, it
+ * also waits if it must evict.
  * VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
  * unmapped or foreign memory, a read-only destination, or sides that partly overlap.
  */
@@ -1079,8 +1034,8 @@ VkfStatus vkf_mem_copy_3d_async(struct VkfStream *stream, const struct VkfCopy3D
 VkfStatus vkf_mem_set(struct VkfContext *context, void *dst, uint8_t value, size_t size);
 
 /**
- * Enqueues a set of bytes at any offset. It waits only if the memory is pageable. Errors are as for
- * the destination of vkf_mem_copy_async.
+ * Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or if it must
+ * evict. Errors are as for the destination of vkf_mem_copy_async.
  */
 VkfStatus vkf_mem_set_async(struct VkfStream *stream, void *dst, uint8_t value, size_t size);
 
