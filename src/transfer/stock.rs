@@ -126,11 +126,12 @@ impl<T> Stock<T> {
 }
 
 impl<T> Shelf<T> {
+    /// The one used last, which caches and address translation still know.
     fn take_free(&mut self) -> Option<T> {
         let find = |is_done: fn(&Ticket) -> bool| {
             self.returned
                 .iter()
-                .position(|(_, ticket)| ticket.as_ref().is_none_or(is_done))
+                .rposition(|(_, ticket)| ticket.as_ref().is_none_or(is_done))
         };
         let at = find(Ticket::is_known_done).or_else(|| find(Ticket::is_done))?;
         self.returned.remove(at).map(|(item, _)| item)
