@@ -10,12 +10,26 @@ include(CMakePackageConfigHelpers)
 install(PROGRAMS "${vkferry_lib_dir}/${vkferry_soname}" TYPE LIB)
 install(FILES "${vkferry_lib_dir}/libvkferry.so" TYPE LIB)
 install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h" PATTERN "*.hpp")
-install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/vkferry")
 if(vkferry_has_cli)
   install(PROGRAMS "${vkferry_bin_dir}/vkferry" TYPE BIN)
 endif()
 
 set(generated "${PROJECT_BINARY_DIR}/package")
+set(doc_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/vkferry")
+install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${doc_dir}")
+if(VKFERRY_PREBUILT_LIBRARY)
+  install(CODE [[message(WARNING " The licences of the crates in a prebuilt library are not installed: "
+    "to pass the package on, build it without VKFERRY_PREBUILT_LIBRARY.")]])
+else()
+  # With the build, because whoever installs may be another user, who has no cargo.
+  add_custom_command(TARGET vkferry_library POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" "-DCARGO=${VKFERRY_CARGO}" "-DBUILD=${vkferry_cargo_build}"
+      "-DPACKAGES=${vkferry_packages}" "-DOUTPUT=${generated}/third-party"
+      -P "${CMAKE_CURRENT_LIST_DIR}/CollectLicences.cmake"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" VERBATIM)
+  install(DIRECTORY "${generated}/third-party" DESTINATION "${doc_dir}")
+endif()
+
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/vkferry")
 configure_package_config_file(cmake/vkferryConfig.cmake.in "${generated}/vkferryConfig.cmake"
   INSTALL_DESTINATION "${config_dir}"

@@ -41,12 +41,14 @@ else()
   get_filename_component(target_dir "${VKFERRY_CARGO_TARGET_DIR}" ABSOLUTE BASE_DIR "${PROJECT_BINARY_DIR}")
   set(built_dir "${target_dir}/release")
   set(built_library "${built_dir}/libvkferry.so")
-  # Cargo cannot reach the job server that make names in MAKEFLAGS, and would warn about it.
-  set(run_cargo COMMAND "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS VKFERRY_SONAME=${vkferry_soname}
-    "${VKFERRY_CARGO}" build --release --locked --target-dir "${target_dir}" -p vkferry)
+  set(vkferry_packages -p vkferry)
   if(vkferry_has_cli)
-    list(APPEND run_cargo -p vkferry-cli)
+    list(APPEND vkferry_packages -p vkferry-cli)
   endif()
+  # Cargo cannot reach the job server that make names in MAKEFLAGS, and would warn about it.
+  set(vkferry_cargo_build "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS VKFERRY_SONAME=${vkferry_soname}
+    "${VKFERRY_CARGO}" build --release --locked --target-dir "${target_dir}" ${vkferry_packages})
+  set(run_cargo COMMAND ${vkferry_cargo_build})
   set(vkferry_link_by_name OFF)
 endif()
 
