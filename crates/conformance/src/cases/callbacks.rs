@@ -1,5 +1,6 @@
 //! Rule 11.
 
+use std::cell::Cell;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -156,6 +157,40 @@ fn a_callback_may_destroy_its_own_stream() -> Outcome {
     gate.release();
     destroyed.recv()??;
     assert_filled(&gpu.read(&device, 100)?, 6);
+    Ok(())
+}
+
+/// Runs `function` from a thread-local destructor of this thread.
+fn when_thread_ends(function: impl FnMut() + 'static) {
+    struct Destructor(Box<dyn FnMut()>);
+    impl Drop for Destructor {
+        fn drop(&mut self) {
+            self.0()
+        }
+    }
+    thread_local!(static LOCAL: Cell<Option<Destructor>> = const { Cell::new(None) });
+    LOCAL.set(Some(Destructor(Box::new(function))));
+}
+
+#[apply(case!)]
+fn a_callbacks_thread_local_destructor_may_call_the_library_while_streams_come_and_go() -> Outcome {
+    let gpu = gpu()?;
+    let (context, stream) = (gpu.alias(), gpu.stream()?);
+    let ((report, results), (turn, turns)) = (channel(), channel());
+    stream.callback(move |_| {
+        when_thread_ends(move || {
+            for () in &turns {
+                let freed = context.alloc(VKF_MEMORY_DEVICE, 256).and_then(Buffer::free);
+                report.send(freed).ok();
+            }
+        })
+    })?;
+    stream.destroy()?;
+    for _ in 0..50 {
+        turn.send(())?;
+        gpu.stream()?.destroy()?;
+        results.recv()??;
+    }
     Ok(())
 }
 

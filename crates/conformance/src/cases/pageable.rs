@@ -23,6 +23,45 @@ fn a_pageable_source_is_consumed_on_return_by_a_copy_to(kind: Kind) -> Outcome {
     Ok(())
 }
 
+/// Such an upload may return while its last bytes are still on their way to the device.
+#[apply(case!)]
+fn later_work_sees_each_version_of_a_large_source_that_is_overwritten_at_once() -> Outcome {
+    let gpu = gpu()?;
+    let (stream, other) = (gpu.stream()?, gpu.stream()?);
+    for (size, count) in [
+        (64 * KIB + 1, 64),
+        (300_000, 24),
+        (MIB, 8),
+        (4 * MIB + 4, 4),
+    ] {
+        step!("{count} versions of {size} bytes");
+        let bytes = seeded_bytes(size as u64, size + count + 1);
+        let version = |index: usize| &bytes[index..][..size];
+        let source = Mapping::anonymous(size)?;
+        let uploaded = gpu.alloc(VKF_MEMORY_DEVICE, count * size)?;
+        let seen = gpu.alloc(VKF_MEMORY_DEVICE, count * size)?;
+        source.ptr().write(version(0));
+        for index in 0..count {
+            // In the first half, each upload also overwrites what the stream has just been told to read.
+            let same_stream = index < count / 2;
+            let dst = uploaded.at(if same_stream { 0 } else { index * size });
+            stream.copy(dst, &source, size)?;
+            source.at(size - KIB).fill(0, KIB);
+            if same_stream {
+                stream.copy(seen.at(index * size), dst, size)?;
+            } else {
+                other.wait_event(&mark(&gpu, &stream)?)?;
+                other.copy(seen.at(index * size), dst, size)?;
+            }
+            source.ptr().write(version(index + 1));
+        }
+        for (index, got) in other.read(&seen, count * size)?.chunks(size).enumerate() {
+            assert_same(format_args!("version {index}"), got, version(index));
+        }
+    }
+    Ok(())
+}
+
 #[apply(per_kind!)]
 fn a_pageable_destination_is_complete_on_return_from_a_copy_of(kind: Kind) -> Outcome {
     let gpu = gpu()?;
@@ -52,6 +91,28 @@ fn uploads_of_up_to_64_kib_are_captured_without_waiting() -> Outcome {
         }
         reused.scribble(0, 64 * KIB);
         gate.release();
+        stream.check([&dst])?;
+    }
+    Ok(())
+}
+
+#[apply(isolated!)]
+fn an_upload_with_no_memory_left_for_its_capture_is_refused_and_harms_nothing() -> Outcome {
+    const SIZE: usize = 64 * KIB;
+    // One more would wait for the held stream.
+    const MOST: usize = VKF_MAX_PENDING as usize - 1;
+    let gpu = Gpu::fresh()?;
+    let (source, stream) = (gpu.region(Pageable, SIZE + MOST)?, gpu.mirrored()?);
+    for dst in gpu.regions([Device, Host], SIZE)? {
+        step!("to {:?}", dst.kind);
+        let gate = Gate::hold(&stream)?;
+        gate.wait_until_reached();
+        let upload = |index| stream.copy(&dst, source.at(index), SIZE);
+        let result = os::with_address_space(16 * MIB, || (0..MOST).try_for_each(upload))?;
+        refused!(result, VKF_ERROR_OUT_OF_MEMORY, SIZE);
+        gate.release();
+        stream.check([&dst])?;
+        upload(0)?;
         stream.check([&dst])?;
     }
     Ok(())

@@ -216,6 +216,25 @@ fn a_pitched_copy_is_ordered_against_its_neighbours() -> Outcome {
     Ok(stream.check([&a, &b, &host])?)
 }
 
+#[apply(case!)]
+fn registered_rows_with_pageable_gaps_are_read_in_stream_order() -> Outcome {
+    let gpu = gpu()?;
+    let extent = [64, 3, 1];
+    let (spaced, dense) = (Layout::spaced(extent, 0, 64), Layout::spaced(extent, 0, 0));
+    let ([rows, device], stream) = (gpu.regions([Pageable, Device], 4096)?, gpu.mirrored()?);
+    let register = |row| gpu.register(rows.at(row), 64, 0);
+    let _registrations: Vec<_> = spaced.rows(extent).map(register).collect::<Result<_>>()?;
+    let gate = Gate::hold(&stream)?;
+    for (row, value) in spaced.rows(extent).zip(1..) {
+        stream.set(rows.at(row), value, 64)?;
+    }
+    release_when_blocked(gate, || {
+        copy(&stream, &device, dense, &rows, spaced, extent)
+    })
+    .0?;
+    Ok(stream.check([&device, &rows])?)
+}
+
 #[apply(per_allocated_kind!)]
 fn an_extent_may_end_with_its_last_row_but_not_a_byte_later(kind: Kind) -> Outcome {
     let gpu = gpu()?;

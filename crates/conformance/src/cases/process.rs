@@ -94,6 +94,20 @@ fn exit_with_live_contexts_and_pending_work_is_clean() -> Outcome {
     std::process::exit(0)
 }
 
+#[apply(isolated!)]
+fn registration_and_large_pageable_copies_work_after_the_main_thread_has_ended() -> Outcome {
+    let gpu = Gpu::fresh()?;
+    os::after_main_thread(move || {
+        let kinds = [Registered, Pageable, Device];
+        let ([registered, pageable, device], stream) =
+            (gpu.regions(kinds, 8 * MIB)?, gpu.mirrored()?);
+        stream.copy(device.at(1), &pageable, 7 * MIB)?;
+        stream.copy(&device, &registered, MIB)?;
+        stream.copy(&pageable, &device, 8 * MIB)?;
+        Ok(stream.check([&pageable])?)
+    })
+}
+
 struct Statics(Stream, Event, Kernel, Buffer, Registration, Context);
 
 static STATICS: Mutex<Option<Statics>> = Mutex::new(None);

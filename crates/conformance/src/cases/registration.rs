@@ -184,6 +184,35 @@ fn every_write_to_memory_registered_read_only_is_refused() -> Outcome {
 }
 
 #[apply(case!)]
+fn host_memory_registered_read_only_refuses_writes_until_that_is_undone() -> Outcome {
+    let gpu = gpu()?;
+    let ([host, device], stream) = (gpu.regions([Host, Device], 4096)?, gpu.mirrored()?);
+    // Small copies in a row take a shorter path, which remembers what it has looked up.
+    let burst = |start: usize| {
+        (0..32).try_for_each(|index| stream.copy(host.at(start + index * 8), device.at(index), 8))
+    };
+    // Unregistering waits, so after a failure the gate must drop first.
+    let (registration, gate);
+    gate = Gate::hold(&stream)?;
+    burst(0)?;
+    registration = gpu.register(host.at(1000), 2000, VKF_REGISTER_READ_ONLY)?;
+    for offset in [1000, 993, 2999] {
+        step!("at offset {offset}");
+        invalid!(stream.plain.copy(host.at(offset), &device, 8), "read-only");
+        burst(3000)?;
+        invalid!(stream.plain.set(host.at(offset), 0, 8), "read-only");
+        burst(1000 - 32 * 8)?;
+    }
+    gate.release();
+    invalid!(gpu.set(&host, 0, 4096), "read-only");
+    stream.copy(device.at(2000), host.at(1000), 2000)?;
+    stream.check([&host, &device])?;
+    registration.unregister()?;
+    burst(1000)?;
+    Ok(stream.check([&host])?)
+}
+
+#[apply(case!)]
 fn requiring_pinned_memory_fails_just_where_it_would_be_staged() -> Outcome {
     let gpu = gpu()?;
     let read_only = Mapping::of_file(

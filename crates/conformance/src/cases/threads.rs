@@ -1,5 +1,9 @@
 //! Any function may be called from any thread at any time.
 
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
 use crate::support::*;
 
 #[apply(case!)]
@@ -61,8 +65,6 @@ fn contexts_can_be_made_and_destroyed_on_several_threads_at_once() -> Outcome {
 
 #[apply(case!)]
 fn of_two_threads_that_free_or_destroy_the_same_thing_just_one_succeeds() -> Outcome {
-    use std::sync::Barrier;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
     const COUNT: usize = 100;
     let gpu = gpu()?;
     let make = |_| {
@@ -83,4 +85,69 @@ fn of_two_threads_that_free_or_destroy_the_same_thing_just_one_succeeds() -> Out
     })?;
     assert_eq!(successes.into_inner(), 2 * COUNT);
     Ok(())
+}
+
+/// Runs `test` while another thread makes `call` over and over.
+fn while_repeating(call: impl Fn() -> Result + Sync, test: impl FnOnce() -> Outcome) -> Outcome {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let repeater = scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                call()?;
+            }
+            Ok(())
+        });
+        let outcome = crate::harness::judge(test);
+        is_over.store(true, Relaxed);
+        outcome.and(repeater.join().expect("the call does not panic"))
+    })
+}
+
+/// Rule 13: memory on its way back to the driver is not missing.
+#[apply(case!)]
+fn an_allocation_that_fits_succeeds_while_another_thread_trims() -> Outcome {
+    let (gpu, size) = (limited_gpus(1)?, LIMIT - 2 * MIB);
+    gpu.need_allocation(size)?;
+    let allocate = || {
+        for round in 0..by_effort(10, 30, 1000) {
+            step!("round {round}");
+            let block = gpu.alloc(VKF_MEMORY_DEVICE, size)?;
+            gpu.set(&block, 1, 4 * MIB)?;
+            block.free()?;
+            // The next allocation starts just as the other thread takes the block from the cache.
+            while gpu.stats()?.bytes_reserved >= size as u64 {
+                // Unlike a yield, waking interrupts that thread also on a shared core.
+                std::thread::sleep(Duration::from_micros(1));
+            }
+        }
+        Ok(())
+    };
+    while_repeating(|| gpu.trim(0), allocate)
+}
+
+/// Rule 13: the query may be first to notice that a pending free is complete.
+#[apply(case!)]
+fn an_allocation_that_fits_succeeds_while_another_thread_asks_for_free_memory() -> Outcome {
+    let gpu = limited_gpus(1)?;
+    gpu.need_allocation(LIMIT - 2 * MIB)?;
+    let (stream, mut rng) = (gpu.stream()?, Rng::new(1));
+    // Each round asks the driver for memory, which a real one is slow to give.
+    let usual = match (gpu.has(VKF_DEVICE_SOFTWARE), gpu.has(VKF_DEVICE_UNIFIED)) {
+        (true, true) => 5000,
+        (true, false) => 1500,
+        (false, _) => 300,
+    };
+    let allocate = || {
+        for round in 0..by_effort(300, usual, 20_000) {
+            step!("round {round}");
+            let block = gpu.alloc(
+                VKF_MEMORY_DEVICE,
+                [LIMIT - 2 * MIB, LIMIT * 5 / 8][round % 2],
+            )?;
+            stream.set(&block, 1, rng.between(2 * KIB, 100 * KIB))?;
+            block.free()?;
+        }
+        Ok(())
+    };
+    while_repeating(|| gpu.mem_info(0).map(drop), allocate)
 }

@@ -100,10 +100,14 @@ pub fn thread_id() -> i32 {
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
-pub fn is_asleep(thread: i32) -> bool {
+fn is_in_state(thread: i32, state: char) -> bool {
     let stat = fs::read_to_string(format!("/proc/self/task/{thread}/stat")).unwrap_or_default();
     stat.rsplit_once(") ")
-        .is_some_and(|(_, fields)| fields.starts_with('S'))
+        .is_some_and(|(_, fields)| fields.starts_with(state))
+}
+
+pub fn is_asleep(thread: i32) -> bool {
+    is_in_state(thread, 'S')
 }
 
 pub fn threads() -> io::Result<usize> {
@@ -124,6 +128,23 @@ fn proc_bytes(path: &str, key: &str) -> io::Result<usize> {
 
 pub fn resident_bytes() -> io::Result<usize> {
     proc_bytes("/proc/self/status", "VmRSS:")
+}
+
+/// Runs `work` while the process may map only `room` more bytes.
+pub fn with_address_space<T>(room: usize, work: impl FnOnce() -> T) -> io::Result<T> {
+    assert!(is_alone());
+    let mut before = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the output is a live rlimit.
+    succeeded(unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut before) })?;
+    // SAFETY: the input is a live rlimit.
+    let set = |limit| succeeded(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) });
+    let rlim_cur = (proc_bytes("/proc/self/status", "VmSize:")? + room) as libc::rlim_t;
+    set(libc::rlimit { rlim_cur, ..before })?;
+    let result = work();
+    set(before).map(|_| result)
 }
 
 /// A limit of this process's control group, or usize::MAX.
@@ -211,6 +232,22 @@ pub fn exit_with(test: impl FnOnce() -> Outcome) -> ! {
     }
     // SAFETY: the call takes a number.
     unsafe { libc::_exit(outcome.is_err().into()) }
+}
+
+/// Ends the main thread, which is the caller. Another then runs `test`, as [`exit_with`] does.
+pub fn after_main_thread(test: impl FnOnce() -> Outcome + Send + 'static) -> ! {
+    let main = thread_id();
+    assert!(is_alone() && main as u32 == std::process::id());
+    std::thread::spawn(move || {
+        crate::harness::follow_parent();
+        while !is_in_state(main, 'Z') {
+            std::thread::yield_now();
+        }
+        exit_with(test)
+    });
+    // SAFETY: the other thread borrows nothing. pthread_exit would unwind, which Rust forbids.
+    unsafe { libc::syscall(libc::SYS_exit, 0) };
+    unreachable!("the thread has ended")
 }
 
 /// Runs `test` in a forked child, and waits for it to pass.
