@@ -71,6 +71,8 @@ impl Layer {
         command
             .env("XDG_DATA_DIRS", folders)
             .env_remove("VK_LAYER_PATH")
+            // Mesa's device selection layer crashes when a call that it makes fails.
+            .env("NODEVICE_SELECT", "1")
             .env("VK_INSTANCE_LAYERS", layers.join(":"))
             .env("FAULT_PROFILE", words.join(","));
         command
