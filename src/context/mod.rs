@@ -142,12 +142,19 @@ impl Context {
         }
     }
 
-    /// For the process's exit: lets the work that no callback holds up finish, if it does in time.
-    pub fn wind_down(&self, deadline: Instant) {
-        let mut clearance = Clearance::default();
-        for point in self.streams.frontier().iter() {
-            let _ = clearance.horizon(point).watch(Some(deadline));
+    /// For the process's exit: lets pending work finish, and tells whether it did in time. Callbacks
+    /// may block for ever, so what they hold up gets the earlier deadline.
+    pub fn wind_down(&self, held_deadline: Instant, deadline: Instant) -> bool {
+        let work = self.streams.frontier();
+        for point in work.iter() {
+            let _ = point.watch(Some(held_deadline));
+            let _ = Clearance::default().horizon(point).watch(Some(deadline));
         }
+        work.is_past()
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.resources.health.is_halted()
     }
 
     /// Stops every thread from calling the driver, whose own exit handlers come next.

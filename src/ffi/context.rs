@@ -104,7 +104,12 @@ pub unsafe extern "C" fn vkf_context_create(
 pub extern "C" fn vkf_context_destroy(context: *mut VkfContext) -> VkfStatus {
     call_release(|| {
         // Handles stay valid while the work drains, because callbacks may still use them.
-        CONTEXTS.get(context)?.drain()?;
+        let draining = CONTEXTS.get(context)?;
+        draining.drain()?;
+        if draining.is_halted() {
+            return Ok(());
+        }
+        drop(draining);
         let context = CONTEXTS.remove(context)?;
         context.close();
         handles::remove_children(&context);

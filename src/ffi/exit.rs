@@ -2,7 +2,8 @@
 //!
 //! Drivers and layers have exit handlers of their own, after which no thread may call them. Some
 //! are registered at the first use of a function, and so run before the library's. Pending work is
-//! therefore awaited even earlier, when the main thread's locals are destroyed.
+//! therefore awaited even earlier, when the main thread's locals are destroyed. A context that is idle
+//! by then stays usable for static destructors, and any other is halted.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,6 +16,7 @@ use crate::os::process;
 
 /// How long each of the two stages waits for pending work.
 const GRACE: Duration = Duration::from_secs(1);
+const GRACE_FOR_CALLBACKS: Duration = Duration::from_millis(100);
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
@@ -53,8 +55,12 @@ extern "C" fn at_exit() {
 }
 
 fn wind_down() {
-    let deadline = Instant::now() + GRACE;
-    for_each_context(|context| context.wind_down(deadline));
+    let start = Instant::now();
+    for_each_context(|context| {
+        if !context.wind_down(start + GRACE_FOR_CALLBACKS, start + GRACE) {
+            context.halt();
+        }
+    });
 }
 
 /// A forked child has none of the threads, and perhaps locks that they held.
