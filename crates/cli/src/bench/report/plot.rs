@@ -59,7 +59,7 @@ fn draw(panel: &DrawingArea<SVGBackend, Shift>, curve: &Curve, baseline: &str) -
         .build_cartesian_2d(first..last.max(first + 1), (lowest..highest).log_scale())?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style((FONT, 12))
         .axis_desc_style((FONT, 14))
         .x_labels(12)
