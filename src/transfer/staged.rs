@@ -19,8 +19,8 @@ use crate::workers::{Role, Turns};
 /// Smaller pieces cost more in submissions than they gain in overlap.
 const MIN_PIECE: u64 = 512 << 10;
 const BOUNCES_PER_WORKER: usize = 2;
-/// Enough to keep both devices' engines busy.
-const PEER_WORKERS: u64 = 3;
+/// Enough to keep both devices busy also when submitting is slow.
+const PEER_WORKERS: u64 = 8;
 
 struct Pipeline {
     resources: Arc<Resources>,
