@@ -77,7 +77,23 @@ fn waiters_and_the_thread_keep_a_streams_order() {
 }
 
 #[test]
-fn work_starts_by_itself_and_outlives_its_stream() {
+fn work_starts_with_no_further_call() {
+    explore(|_, streams| {
+        let stream = streams.create(0, Role::Blocking).unwrap();
+        for _ in 0..2 {
+            // A wait on the stream would wake its thread, and so hide a wake-up that is missing.
+            let (sender, receiver) = shuttle::sync::mpsc::channel();
+            stream
+                .enter()
+                .unwrap()
+                .push_callback(Box::new(move |status| sender.send(status).unwrap()));
+            assert_eq!(receiver.recv(), Ok(VKF_OK));
+        }
+    });
+}
+
+#[test]
+fn work_outlives_its_stream() {
     explore(|_, streams| {
         let [first, second] = [(); 2].map(|()| streams.create(0, Role::Blocking).unwrap());
         let [a, b] = [(); 2].map(|()| Byte::default());
