@@ -17,7 +17,8 @@ use crate::stream::{Entrance, Role, Stream, forbid_in_callback};
 use crate::transfer::Order;
 use crate::transfer::shape::Volume;
 
-const ASYNCHRONOUS: Manner = Manner {
+/// That of a command with a call to itself, unlike a row of a batch.
+const ALONE: Manner = Manner {
     captures: true,
     runs_at_once: true,
 };
@@ -85,7 +86,7 @@ impl Context {
 
     pub fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
         self.unless_lost(|| {
-            let (entrance, linger) = self.append(&queue.stream, command, ASYNCHRONOUS)?;
+            let (entrance, linger) = self.append(&queue.stream, command)?;
             self.leave(entrance, linger)
         })
     }
@@ -103,7 +104,7 @@ impl Context {
                 .frontier_to_await(|stream| stream.role == Role::Blocking)
                 .wait()?;
             let service = self.streams.service(device)?;
-            drop(self.append(&service, command, ASYNCHRONOUS)?);
+            drop(self.append(&service, command)?);
             service.finish()
         })
     }
@@ -113,18 +114,17 @@ impl Context {
         &self,
         stream: &'a Arc<Stream>,
         command: &Command,
-        manner: Manner,
     ) -> Result<(Entrance<'a>, Linger)> {
         let mut entrance = stream.enter()?;
         let Some(resolved) = command.resolve(&self.heap.map)? else {
             return Ok((entrance, Linger::No));
         };
-        let linger = resolved.linger(manner)?;
+        let linger = resolved.linger(ALONE)?;
         if resolved.has_managed() {
             drop(entrance);
-            return self.append_managed(stream, command, resolved, manner);
+            return self.append_managed(stream, command, resolved);
         }
-        resolved.push(&mut entrance, manner)?;
+        resolved.push(&mut entrance, ALONE)?;
         Ok((entrance, linger))
     }
 
@@ -133,7 +133,6 @@ impl Context {
         stream: &'a Arc<Stream>,
         command: &Command,
         first: Resolved,
-        manner: Manner,
     ) -> Result<(Entrance<'a>, Linger)> {
         check_rows(&first)?;
         let mut allocations: Vec<_> = first
@@ -150,7 +149,7 @@ impl Context {
         let Some(mut resolved) = command.resolve(&self.heap.map)? else {
             return Ok((entrance, Linger::No));
         };
-        let (linger, volume) = (resolved.linger(manner)?, resolved.volume);
+        let (linger, volume) = (resolved.linger(ALONE)?, resolved.volume);
         let (in_place, mut uses) = (source_in_place(&table, &resolved), Vec::new());
         if let Some(src) = &mut resolved.src {
             direct(
@@ -177,7 +176,7 @@ impl Context {
             &mut entrance,
             Manner {
                 runs_at_once: false,
-                ..manner
+                ..ALONE
             },
         )?;
         table.commit(&uses, &entrance.point());
@@ -240,7 +239,7 @@ impl Context {
             else {
                 continue;
             };
-            resolved.linger(ASYNCHRONOUS).map_err(in_row(index))?;
+            resolved.linger(ALONE).map_err(in_row(index))?;
             let owners = resolved
                 .sides()
                 .filter_map(|side| side.stretches[0].owner().map(usize::from));
