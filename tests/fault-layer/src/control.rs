@@ -30,9 +30,9 @@ pub unsafe extern "C" fn fault_layer_command(command: *const c_char) {
         })),
         ["disarm"] => ledger::arm(None),
         ["forget_calls"] => ledger::forget("calls"),
-        ["stall"] => devices.for_each(|device| device.set_stalled(true)),
-        ["resume"] => devices.for_each(|device| device.set_stalled(false)),
-        ["lose"] => devices.for_each(|device| device.lose()),
+        ["stall"] => devices.for_each(|device| device.queues.set_stalled(true)),
+        ["resume"] => devices.for_each(|device| device.queues.set_stalled(false)),
+        ["lose"] => devices.for_each(|device| device.queues.lose()),
         _ => violation(format!("{command:?} is not a command")),
     }
 }

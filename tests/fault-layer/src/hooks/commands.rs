@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use ash::vk::{self, CommandBuffer};
 
 use super::chain::array;
-use super::device::DEVICES;
+use super::state::DEVICES;
 use crate::barriers::{Agent, Recording, Scope};
 use crate::{lock, violation};
 

@@ -6,17 +6,11 @@ use std::sync::Arc;
 
 use ash::vk;
 
-use super::chain::{Registry, answer, chained, dispatch_key, take_link};
-use super::{Callbacks, devices, fault_layer_instance_function};
+use super::chain::{answer, chained, dispatch_key, take_link};
+use super::state::{INSTANCES, Instance, devices};
+use super::{Callbacks, fault_layer_instance_function};
 use crate::lock;
 use crate::profile::{Import, PROFILE};
-
-pub struct Instance {
-    pub next: ash::Instance,
-    pub next_function: vk::PFN_vkGetInstanceProcAddr,
-}
-
-pub static INSTANCES: Registry<Instance> = Registry::new();
 
 fn limit(properties: &mut vk::PhysicalDeviceProperties) {
     if let Some(most) = PROFILE.max_allocations {

@@ -6,7 +6,7 @@ use ash::vk::{self, MemoryPropertyFlags as Memory};
 
 use super::Callbacks;
 use super::chain::chained;
-use super::device::{DEVICES, Device};
+use super::state::{DEVICES, Device};
 use crate::heaps::{Allocation, is_private_anonymous};
 use crate::profile::{Import, PROFILE};
 use crate::{ledger, lock, violation};

@@ -36,16 +36,18 @@ macro_rules! may_fail {
 mod chain;
 mod commands;
 mod device;
+mod imitated_queues;
 mod instance;
 mod memory;
 mod objects;
 mod queue;
+mod state;
 
 use std::ffi::{CStr, c_char};
 
 use ash::vk;
 
-pub use device::devices;
+pub use state::devices;
 
 type Callbacks<'a> = *const vk::AllocationCallbacks<'a>;
 
@@ -77,7 +79,7 @@ pub unsafe extern "system" fn fault_layer_instance_function(
         if hook.is_some() || handle == vk::Instance::null() {
             return hook;
         }
-        (instance::INSTANCES.get(handle).next_function)(handle, name)
+        (state::INSTANCES.get(handle).next_function)(handle, name)
     }
 }
 
@@ -91,7 +93,7 @@ pub unsafe extern "system" fn fault_layer_device_function(
     // SAFETY: the caller's promise.
     unsafe {
         let text = CStr::from_ptr(name).to_bytes();
-        let next = (device::DEVICES.get(handle).next_function)(handle, name);
+        let next = (state::DEVICES.get(handle).next_function)(handle, name);
         let next = next.filter(|_| !WITHHELD.contains(&text))?;
         find_device_hook(text).or(Some(next))
     }

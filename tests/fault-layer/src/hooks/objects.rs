@@ -3,7 +3,7 @@
 use ash::vk;
 
 use super::Callbacks;
-use super::device::DEVICES;
+use super::state::DEVICES;
 use crate::profile::PROFILE;
 
 macro_rules! object_hooks {

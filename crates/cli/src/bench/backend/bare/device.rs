@@ -176,7 +176,7 @@ fn create_device(
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: buffers and lanes hold the device, so they and their work are gone.
+        // SAFETY: buffers and submitters hold the device, so they and their work are gone.
         unsafe {
             self.raw.destroy_pipeline(self.copy_pipeline, None);
             self.raw.destroy_pipeline_layout(self.layout, None);

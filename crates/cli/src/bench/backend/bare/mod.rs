@@ -5,7 +5,7 @@
 
 mod buffer;
 mod device;
-mod lane;
+mod submitter;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,7 +17,7 @@ use vkferry_client::{Context, Ptr};
 
 use self::buffer::Buffer;
 use self::device::{Device, Engine};
-use self::lane::Lane;
+use self::submitter::Submitter;
 use super::{Backend, Direction, Kind, Queue};
 use crate::units::MIB;
 
@@ -81,7 +81,7 @@ impl Backend for Bare {
 
     fn stream(&self, index: usize) -> Result<Box<dyn Queue>> {
         Ok(Box::new(BareQueue {
-            lane: Mutex::new(Lane::new(&self.device)?),
+            submitter: Mutex::new(Submitter::new(&self.device)?),
             bare: self.clone(),
             index,
         }))
@@ -120,7 +120,7 @@ impl Backend for Bare {
 }
 
 struct BareQueue {
-    lane: Mutex<Lane>,
+    submitter: Mutex<Submitter>,
     bare: Bare,
     index: usize,
 }
@@ -128,22 +128,22 @@ struct BareQueue {
 impl Queue for BareQueue {
     fn copy(&self, direction: Direction, dst: Ptr, src: Ptr, size: usize) -> Result<()> {
         let (dst, src) = (self.bare.place(dst)?, self.bare.place(src)?);
-        let mut lane = lock(&self.lane);
+        let mut submitter = lock(&self.submitter);
         match direction {
-            Direction::Within => lane.shader_copy(dst, src, size, u32::MAX),
+            Direction::Within => submitter.shader_copy(dst, src, size, u32::MAX),
             Direction::Up if self.index == SHADER_UPLOAD_STREAM => {
-                lane.shader_copy(dst, src, size, UPLOAD_GROUPS)
+                submitter.shader_copy(dst, src, size, UPLOAD_GROUPS)
             }
-            _ if size < MIB => lane.copy(Engine::Compute, dst, src, size),
-            _ => lane.copy(Engine::Transfer(self.index), dst, src, size),
+            _ if size < MIB => submitter.copy(Engine::Compute, dst, src, size),
+            _ => submitter.copy(Engine::Transfer(self.index), dst, src, size),
         }
     }
 
     fn set(&self, dst: Ptr, value: u8, size: usize) -> Result<()> {
-        lock(&self.lane).fill(self.bare.place(dst)?, value, size)
+        lock(&self.submitter).fill(self.bare.place(dst)?, value, size)
     }
 
     fn synchronize(&self) -> Result<()> {
-        lock(&self.lane).wait()
+        lock(&self.submitter).wait()
     }
 }

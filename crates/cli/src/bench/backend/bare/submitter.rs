@@ -18,7 +18,7 @@ const RING: u32 = 256;
 const SPIN: Duration = Duration::from_micros(200);
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub struct Lane {
+pub struct Submitter {
     device: Arc<Device>,
     /// A pool and its command buffers for each of the device's families.
     pools: Vec<(vk::CommandPool, Vec<vk::CommandBuffer>)>,
@@ -27,9 +27,9 @@ pub struct Lane {
     submitted: u32,
 }
 
-impl Lane {
+impl Submitter {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let mut lane = Self {
+        let mut submitter = Self {
             device: device.clone(),
             pools: Vec::new(),
             progress: Buffer::pinned(device, 64 * KIB)?,
@@ -38,7 +38,7 @@ impl Lane {
         for &family in &device.families {
             let pool = vk::CommandPoolCreateInfo::default().queue_family_index(family);
             // SAFETY: the descriptions outlive the calls, and the pool is new.
-            lane.pools.push(unsafe {
+            submitter.pools.push(unsafe {
                 let pool = device.raw.create_command_pool(&pool, None)?;
                 let ring = vk::CommandBufferAllocateInfo::default()
                     .command_pool(pool)
@@ -46,7 +46,7 @@ impl Lane {
                 (pool, device.raw.allocate_command_buffers(&ring)?)
             });
         }
-        Ok(lane)
+        Ok(submitter)
     }
 
     pub fn copy(&mut self, engine: Engine, dst: Place, src: Place, size: usize) -> Result<()> {
@@ -171,7 +171,7 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for Submitter {
     fn drop(&mut self) {
         // A lost device is idle too.
         self.device.wait_idle().ok();
