@@ -17,7 +17,7 @@ pub struct Health {
     halted: AtomicBool,
     cause: OnceLock<String>,
     active: Mutex<usize>,
-    quiet: Condvar,
+    activity_ended: Condvar,
 }
 
 /// Permission to touch the caller's memory and to submit. A loss is not reported while it is held.
@@ -57,8 +57,8 @@ impl Health {
         )
     }
 
-    /// For work in progress, to stop early. A caller of the API is told by `Resources::check`.
-    pub fn proceed(&self) -> Result<()> {
+    /// For work in progress, to stop early. A caller of the API is told by `ContextResources::check`.
+    pub fn check_not_lost(&self) -> Result<()> {
         match self.is_lost() {
             true => Err(self.loss()),
             false => Ok(()),
@@ -67,16 +67,16 @@ impl Health {
 
     pub fn begin(&self) -> Result<Activity<'_>> {
         let mut active = self.active.lock();
-        self.proceed()?;
+        self.check_not_lost()?;
         *active += 1;
         Ok(Activity(self))
     }
 
     /// After a loss, waits for the activities that began before it.
-    pub fn await_quiet(&self) {
+    pub fn await_activities(&self) {
         let mut active = self.active.lock();
         while *active > 0 {
-            active = self.quiet.wait(active);
+            active = self.activity_ended.wait(active);
         }
     }
 }
@@ -86,7 +86,7 @@ impl Drop for Activity<'_> {
         let mut active = self.0.active.lock();
         *active -= 1;
         if self.0.is_lost() {
-            self.0.quiet.notify_all();
+            self.0.activity_ended.notify_all();
         }
     }
 }

@@ -16,9 +16,9 @@ const ENDING: &str = "\n]\n";
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The files that this process has traced to. Contexts that name the same one share it.
-static FILES: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+static FILES: Mutex<Vec<TracedFile>> = Mutex::new(Vec::new());
 
-struct Known {
+struct TracedFile {
     /// The device and the inode.
     identity: (u64, u64),
     trace: Weak<Trace>,
@@ -28,10 +28,10 @@ pub struct Trace {
     path: PathBuf,
     pid: u32,
     /// `None` after a failed write.
-    output: Mutex<Option<Output>>,
+    output: Mutex<Option<TraceOutput>>,
 }
 
-struct Output {
+struct TraceOutput {
     file: BufWriter<File>,
     /// Whether the closing bracket is the last thing written.
     ended: bool,
@@ -103,10 +103,10 @@ impl Trace {
         let trace = Arc::new(Self {
             path: path.to_owned(),
             pid,
-            output: Mutex::new(Some(Output { file, ended })),
+            output: Mutex::new(Some(TraceOutput { file, ended })),
         });
         files.retain(|known| known.identity != identity);
-        files.push(Known {
+        files.push(TracedFile {
             identity,
             trace: Arc::downgrade(&trace),
         });
@@ -166,7 +166,7 @@ impl Trace {
         });
     }
 
-    fn with_output(&self, write: impl FnOnce(&mut Output) -> io::Result<()>) {
+    fn with_output(&self, write: impl FnOnce(&mut TraceOutput) -> io::Result<()>) {
         let mut output = lock(&self.output);
         if let Some(Err(error)) = output.as_mut().map(write) {
             log!(Warning, "the trace {:?} stops here: {error}", self.path);

@@ -14,26 +14,26 @@ const HARD_MAX: usize = 64;
 pub struct Workers {
     /// How many threads may share a job, its caller included.
     limit: usize,
-    board: Arc<Board>,
+    jobs: Arc<JobList>,
 }
 
 #[derive(Default)]
-struct Board {
-    state: Mutex<BoardState>,
+struct JobList {
+    state: Mutex<JobListState>,
     posted: Condvar,
-    left: Condvar,
+    helper_done: Condvar,
 }
 
 #[derive(Default)]
-struct BoardState {
+struct JobListState {
     /// A job appears once for each helper that it could use.
-    openings: VecDeque<Arc<Job>>,
+    waiting: VecDeque<Arc<Job>>,
     threads: Vec<JoinHandle<()>>,
     closed: bool,
 }
 
 struct Job {
-    body: Box<dyn Fn(Role) -> Result<()> + Send + Sync>,
+    body: Box<dyn Fn(WorkerRole) -> Result<()> + Send + Sync>,
     /// Changed under the board's lock.
     helpers: AtomicU64,
     failure: Mutex<Option<Error>>,
@@ -41,25 +41,25 @@ struct Job {
 
 /// The caller must be able to finish a job alone; a helper may give up.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum WorkerRole {
     Caller,
     Helper,
 }
 
 /// Hands out the numbers below a count, each once.
-pub struct Turns {
+pub struct IndexCounter {
     next: AtomicU64,
     count: u64,
 }
 
-impl Turns {
+impl IndexCounter {
     pub fn new(count: u64) -> Self {
         let next = AtomicU64::new(0);
         Self { next, count }
     }
 
     pub fn take(&self) -> Option<u64> {
-        Some(self.next.fetch_add(1, Relaxed)).filter(|&turn| turn < self.count)
+        Some(self.next.fetch_add(1, Relaxed)).filter(|&index| index < self.count)
     }
 }
 
@@ -68,7 +68,7 @@ impl Workers {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             limit: cap.unwrap_or(cpus.min(DEFAULT_MAX)).clamp(1, HARD_MAX),
-            board: Arc::default(),
+            jobs: Arc::default(),
         }
     }
 
@@ -80,11 +80,11 @@ impl Workers {
     pub fn share(
         &self,
         threads: u64,
-        body: impl Fn(Role) -> Result<()> + Send + Sync + 'static,
+        body: impl Fn(WorkerRole) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         let helpers = threads.min(self.limit()).saturating_sub(1) as usize;
         if helpers == 0 {
-            return body(Role::Caller);
+            return body(WorkerRole::Caller);
         }
         let job = Arc::new(Job {
             body: Box::new(body),
@@ -92,12 +92,12 @@ impl Workers {
             failure: Mutex::new(None),
         });
         self.post(&job, helpers);
-        job.run(Role::Caller);
+        job.run(WorkerRole::Caller);
 
-        let mut state = self.board.state.lock();
-        state.openings.retain(|open| !Arc::ptr_eq(open, &job));
+        let mut state = self.jobs.state.lock();
+        state.waiting.retain(|open| !Arc::ptr_eq(open, &job));
         while job.helpers.load(Relaxed) > 0 {
-            state = self.board.left.wait(state);
+            state = self.jobs.helper_done.wait(state);
         }
         drop(state);
         job.failure.lock().take().map_or(Ok(()), Err)
@@ -109,37 +109,37 @@ impl Workers {
         count: u64,
         body: impl Fn(u64) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let turns = Turns::new(count);
+        let indices = IndexCounter::new(count);
         self.share(count, move |_| {
-            std::iter::from_fn(|| turns.take()).try_for_each(&body)
+            std::iter::from_fn(|| indices.take()).try_for_each(&body)
         })
     }
 
     fn post(&self, job: &Arc<Job>, helpers: usize) {
-        let mut state = self.board.state.lock();
-        let wanted = (state.openings.len() + helpers).min(self.limit - 1);
+        let mut state = self.jobs.state.lock();
+        let wanted = (state.waiting.len() + helpers).min(self.limit - 1);
         while !state.closed && state.threads.len() < wanted {
-            let board = self.board.clone();
+            let jobs = self.jobs.clone();
             // Without the thread, the job is only slower.
-            let Ok(thread) = sync::spawn("vkferry-copy", move || board.serve()) else {
+            let Ok(thread) = sync::spawn("vkferry-copy", move || jobs.run_thread()) else {
                 break;
             };
             state.threads.push(thread);
         }
         state
-            .openings
+            .waiting
             .extend(std::iter::repeat_n(job.clone(), helpers));
         drop(state);
-        self.board.posted.notify_all();
+        self.jobs.posted.notify_all();
     }
 
     /// Ends the threads. Later jobs run on their callers.
     pub fn close(&self) {
-        let mut state = self.board.state.lock();
+        let mut state = self.jobs.state.lock();
         state.closed = true;
         let threads = std::mem::take(&mut state.threads);
         drop(state);
-        self.board.posted.notify_all();
+        self.jobs.posted.notify_all();
         for thread in threads {
             let _ = thread.join();
         }
@@ -147,27 +147,27 @@ impl Workers {
 }
 
 impl Job {
-    fn run(&self, role: Role) {
+    fn run(&self, role: WorkerRole) {
         if let Err(error) = contain(|| (self.body)(role)) {
             self.failure.lock().get_or_insert(error);
         }
     }
 }
 
-impl Board {
-    fn serve(&self) {
+impl JobList {
+    fn run_thread(&self) {
         let mut state = self.state.lock();
         while !state.closed {
-            let Some(job) = state.openings.pop_front() else {
+            let Some(job) = state.waiting.pop_front() else {
                 state = self.posted.wait(state);
                 continue;
             };
             job.helpers.fetch_add(1, Relaxed);
             drop(state);
-            job.run(Role::Helper);
+            job.run(WorkerRole::Helper);
             state = self.state.lock();
             if job.helpers.fetch_sub(1, Relaxed) == 1 {
-                self.left.notify_all();
+                self.helper_done.notify_all();
             }
         }
     }

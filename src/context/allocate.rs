@@ -3,35 +3,35 @@
 use std::sync::Arc;
 
 use super::eviction::{Relief, Shortage};
-use super::{Context, Queue};
+use super::{Context, StreamHandle};
 use crate::error::{Error, Result, invalid};
-use crate::memory::{Block, Chunk, Class, Kind, Request};
-use crate::stream::Frontier;
+use crate::memory::{AllocationRequest, Block, Chunk, MemoryClass, MemoryKind};
+use crate::stream::WaitSet;
 
 impl Context {
-    pub fn allocate(&self, request: &Request) -> Result<u64> {
+    pub fn allocate(&self, request: &AllocationRequest) -> Result<u64> {
         self.allocate_for(request, None)
     }
 
     #[inline]
-    pub fn allocate_on(&self, queue: &Queue, request: &Request) -> Result<u64> {
+    pub fn allocate_on(&self, queue: &StreamHandle, request: &AllocationRequest) -> Result<u64> {
         self.allocate_for(request, Some(queue.stream.id))
     }
 
     #[inline]
-    fn allocate_for(&self, request: &Request, stream: Option<u64>) -> Result<u64> {
+    fn allocate_for(&self, request: &AllocationRequest, stream: Option<u64>) -> Result<u64> {
         self.unless_lost(|| match request.class.kind {
             _ if request.size == 0 => Ok(0),
-            Kind::Managed => self.allocate_managed(request),
+            MemoryKind::Managed => self.allocate_managed(request),
             _ => self.obtain(request, stream, |chunk, block| self.publish(chunk, block)),
         })
     }
 
-    fn allocate_managed(&self, request: &Request) -> Result<u64> {
+    fn allocate_managed(&self, request: &AllocationRequest) -> Result<u64> {
         let (chunk, block) = self.obtain(request, None, |chunk, block| (chunk.clone(), block))?;
         let mut table = self.managed.lock();
         if let Err(error) = table.insert(&self.resources, &chunk, block, request.alignment) {
-            self.heap.put(chunk.class, block, Frontier::default(), None);
+            self.heap.put(chunk.class, block, WaitSet::default(), None);
             return Err(error);
         }
         Ok(self.publish(&chunk, block))
@@ -50,7 +50,7 @@ impl Context {
     #[inline]
     fn obtain<T>(
         &self,
-        request: &Request,
+        request: &AllocationRequest,
         stream: Option<u64>,
         then: impl Fn(&Arc<Chunk>, Block) -> T,
     ) -> Result<T> {
@@ -62,15 +62,15 @@ impl Context {
     #[cold]
     fn obtain_in_shortage<T>(
         &self,
-        request: &Request,
+        request: &AllocationRequest,
         stream: Option<u64>,
         mut error: Error,
         then: &impl Fn(&Arc<Chunk>, Block) -> T,
     ) -> Result<T> {
-        let Request { class, size, .. } = *request;
-        let on_device =
-            class.kind == Kind::Device || (class.kind == Kind::Managed && class.same_address);
-        let is_hopeless = on_device && size > self.resources.supply.budgets[class.device].limit;
+        let AllocationRequest { class, size, .. } = *request;
+        let on_device = class.kind == MemoryKind::Device
+            || (class.kind == MemoryKind::Managed && class.same_address);
+        let is_hopeless = on_device && size > self.resources.factory.budgets[class.device].limit;
         let mut shortage = Shortage::new(self, on_device.then_some(class.device), &[]);
         while error.is_out_of_memory() && !is_hopeless {
             let relief = shortage.relieve();
@@ -95,26 +95,28 @@ impl Context {
     }
 
     pub fn free(&self, pointer: u64) -> Result<()> {
-        self.free_behind(pointer, None, || Ok(self.streams.frontier()))
+        self.free_behind(pointer, None, || Ok(self.streams.pending_work()))
     }
 
     #[inline]
-    pub fn free_on(&self, queue: &Queue, pointer: u64) -> Result<()> {
+    pub fn free_on(&self, queue: &StreamHandle, pointer: u64) -> Result<()> {
         let (stream, map) = (&queue.stream, &self.heap.map);
-        let mut entrance = stream.lock()?;
-        let chunk = entrance
+        let mut guard = stream.lock()?;
+        let chunk = guard
             .cache()
             .chunk(map, stream.device, pointer)
-            .filter(|chunk| chunk.class.kind != Kind::Managed);
+            .filter(|chunk| chunk.class.kind != MemoryKind::Managed);
         let Some((class, block)) = chunk
             .map(|chunk| self.withdraw(chunk, pointer))
             .transpose()?
         else {
-            drop(entrance);
-            return self.free_behind(pointer, Some(stream.id), || Ok(stream.lock()?.frontier()));
+            drop(guard);
+            return self.free_behind(pointer, Some(stream.id), || {
+                Ok(stream.lock()?.pending_work())
+            });
         };
-        let fence = entrance.frontier();
-        drop(entrance);
+        let fence = guard.pending_work();
+        drop(guard);
         self.heap.put(class, block, fence, Some(stream.id));
         Ok(())
     }
@@ -124,7 +126,7 @@ impl Context {
         &self,
         pointer: u64,
         stream: Option<u64>,
-        fence: impl FnOnce() -> Result<Frontier>,
+        fence: impl FnOnce() -> Result<WaitSet>,
     ) -> Result<()> {
         if pointer == 0 {
             return Ok(());
@@ -134,12 +136,12 @@ impl Context {
                 "{pointer:#x} is not an allocation of this context, or is already freed"
             ));
         };
-        let mut table = (chunk.class.kind == Kind::Managed).then(|| self.managed.lock());
+        let mut table = (chunk.class.kind == MemoryKind::Managed).then(|| self.managed.lock());
         let (class, block) = self.withdraw(&chunk, pointer)?;
         let managed = table.as_mut().and_then(|table| table.remove(pointer));
         drop((table, chunk));
         // If another thread has just destroyed the stream, all work stands in for its work.
-        let mut fence = fence().unwrap_or_else(|_| self.streams.frontier());
+        let mut fence = fence().unwrap_or_else(|_| self.streams.pending_work());
         if let Some(managed) = managed {
             // Uses of managed memory need no events, and evictions are not the caller's to order.
             fence.merge(&managed.users);
@@ -154,7 +156,7 @@ impl Context {
 
     /// Undoes `publish`.
     #[inline]
-    fn withdraw(&self, chunk: &Arc<Chunk>, pointer: u64) -> Result<(Class, Block)> {
+    fn withdraw(&self, chunk: &Arc<Chunk>, pointer: u64) -> Result<(MemoryClass, Block)> {
         let Some(size) = chunk.occupancy.remove(pointer - chunk.storage.pointer) else {
             return Err(match chunk.allocation_at(pointer) {
                 Ok(around) => invalid!(
@@ -180,7 +182,7 @@ impl Context {
         let device = self.device(device)?;
         let (cached, budget) = (
             self.heap.cached_on(device.position),
-            &self.resources.supply.budgets[device.position],
+            &self.resources.factory.budgets[device.position],
         );
         let free =
             (budget.limit - budget.used()).min(device.adapter.free_memory().unwrap_or(u64::MAX));

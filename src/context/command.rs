@@ -2,13 +2,13 @@
 
 use smallvec::smallvec;
 
-use super::queue::Linger;
+use super::queue::WaitUntil;
 use crate::error::{Result, invalid};
-use crate::memory::{AddressMap, Allocation, Found, Stretch, Stretches};
-use crate::stream::{Entrance, forbid_in_callback};
+use crate::memory::{AddressMap, Allocation, Lookup, Segment, Segments};
+use crate::stream::{EnqueueGuard, forbid_in_callback};
 use crate::transfer::route::SMALL;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
-use crate::transfer::{End, Input, Order};
+use crate::transfer::{CopyOp, CopySource, Endpoint};
 
 #[derive(Clone, Copy)]
 pub enum Command {
@@ -25,25 +25,25 @@ pub enum Command {
 }
 
 /// One side of a command that has been looked up.
-pub struct Side {
+pub struct ResolvedSide {
     pub at: Pitched,
     /// For managed memory, the host's copy until the caller picks another.
-    pub stretches: Stretches,
+    pub segments: Segments,
     pub allocation: Option<Allocation>,
     is_all_pageable: bool,
 }
 
 /// A command that has work to do, and whose pointers are good.
 pub struct Resolved {
-    pub dst: Side,
-    pub src: Option<Side>,
+    pub dst: ResolvedSide,
+    pub src: Option<ResolvedSide>,
     pattern: Pattern,
     pub volume: Volume,
 }
 
 /// What a command may do within its call.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct EnqueueOptions {
     /// Read a small pageable source.
     pub captures: bool,
     /// Do all its work, if the stream is idle.
@@ -90,10 +90,11 @@ impl Command {
                 .find(dst.pointer, volume.extent(dst.pitch), false)
                 .map(|_| None);
         }
-        let dst = Side::resolve(map, dst, volume, true)
+        let dst = ResolvedSide::resolve(map, dst, volume, true)
             .map_err(|error| error.about("the destination"))?;
         let src = src.map(|src| {
-            Side::resolve(map, src, volume, false).map_err(|error| error.about("the source"))
+            ResolvedSide::resolve(map, src, volume, false)
+                .map_err(|error| error.about("the source"))
         });
         let src = src.transpose()?;
         if let Some(src) = src.as_ref().filter(|src| volume.overlaps(dst.at, src.at)) {
@@ -111,21 +112,21 @@ impl Command {
     }
 }
 
-impl Side {
+impl ResolvedSide {
     fn resolve(map: &AddressMap, at: Pitched, volume: Volume, write: bool) -> Result<Self> {
         let size = volume.extent(at.pitch);
-        let (mut stretches, allocation) = match map.resolve(at.pointer, size, write)? {
-            Found::Allocated(found) => (
-                smallvec![Stretch::within(&found.chunk.storage, at.pointer, size)],
+        let (mut segments, allocation) = match map.resolve(at.pointer, size, write)? {
+            Lookup::Allocated(found) => (
+                smallvec![Segment::within(&found.chunk.storage, at.pointer, size)],
                 Some(found),
             ),
-            Found::Foreign(stretches) => (stretches, None),
+            Lookup::Foreign(segments) => (segments, None),
         };
-        let is_all_pageable = stretches.iter().all(|stretch| stretch.pageable);
+        let is_all_pageable = segments.iter().all(|segment| segment.pageable);
         // Rows are not split between stretches: the CPU reaches them all.
-        if stretches.len() > 1 && !volume.is_linear() {
-            let pageable = stretches.iter().any(|stretch| stretch.pageable);
-            stretches = smallvec![Stretch {
+        if segments.len() > 1 && !volume.is_linear() {
+            let pageable = segments.iter().any(|segment| segment.pageable);
+            segments = smallvec![Segment {
                 pointer: at.pointer,
                 size,
                 storage: None,
@@ -134,7 +135,7 @@ impl Side {
         }
         Ok(Self {
             at,
-            stretches,
+            segments,
             allocation,
             is_all_pageable,
         })
@@ -147,12 +148,12 @@ impl Side {
     }
 
     fn has_pageable(&self) -> bool {
-        self.stretches.iter().any(|stretch| stretch.pageable)
+        self.segments.iter().any(|segment| segment.pageable)
     }
 }
 
 impl Resolved {
-    pub fn sides(&self) -> impl Iterator<Item = &Side> {
+    pub fn sides(&self) -> impl Iterator<Item = &ResolvedSide> {
         std::iter::once(&self.dst).chain(&self.src)
     }
 
@@ -160,39 +161,39 @@ impl Resolved {
         self.sides().any(|side| side.managed().is_some())
     }
 
-    fn is_captured(&self, manner: Manner) -> bool {
-        manner.captures
+    fn is_captured(&self, options: EnqueueOptions) -> bool {
+        options.captures
             && self.volume.bytes() <= SMALL
             && self.src.as_ref().is_some_and(|src| src.is_all_pageable)
             && !self.dst.has_pageable()
     }
 
     /// How long the call must wait for the command. A callback's must not.
-    pub fn linger(&self, manner: Manner) -> Result<Linger> {
-        if !self.sides().any(Side::has_pageable) || self.is_captured(manner) {
-            return Ok(Linger::No);
+    pub fn wait_until(&self, options: EnqueueOptions) -> Result<WaitUntil> {
+        if !self.sides().any(ResolvedSide::has_pageable) || self.is_captured(options) {
+            return Ok(WaitUntil::No);
         }
         forbid_in_callback("a copy or set with pageable memory")?;
-        let is_whole = self.sides().all(|side| side.stretches.len() == 1);
+        let is_whole = self.sides().all(|side| side.segments.len() == 1);
         Ok(if is_whole {
-            Linger::UntilIssued
+            WaitUntil::UntilIssued
         } else {
-            Linger::UntilDone
+            WaitUntil::UntilDone
         })
     }
 
     /// Enqueues an order for each part that lies in one stretch on both sides.
-    pub fn push(&self, entrance: &mut Entrance, manner: Manner) -> Result<()> {
-        if self.sides().all(|side| side.stretches.len() == 1) {
-            let src = self.src.as_ref().map(|src| &src.stretches[0]);
-            let order = self.order(&self.dst.stretches[0], src, 0, self.volume, manner);
-            return if manner.runs_at_once {
-                entrance.run_or_push(&order)
+    pub fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
+        if self.sides().all(|side| side.segments.len() == 1) {
+            let src = self.src.as_ref().map(|src| &src.segments[0]);
+            let op = self.op(&self.dst.segments[0], src, 0, self.volume, options);
+            return if options.runs_at_once {
+                guard.run_or_push(&op)
             } else {
-                entrance.push(&order)
+                guard.push(&op)
             };
         }
-        entrance.all_or_none(|entrance| {
+        guard.all_or_none(|guard| {
             let mut offset = 0;
             while offset < self.volume.width {
                 let (dst, src) = (
@@ -200,41 +201,35 @@ impl Resolved {
                     self.src.as_ref().map(|src| rest_at(src, offset)),
                 );
                 let size = src.as_ref().map_or(dst.size, |src| src.size.min(dst.size));
-                entrance.push(&self.order(
-                    &dst,
-                    src.as_ref(),
-                    offset,
-                    Volume::linear(size),
-                    manner,
-                ))?;
+                guard.push(&self.op(&dst, src.as_ref(), offset, Volume::linear(size), options))?;
                 offset += size;
             }
             Ok(())
         })
     }
 
-    fn order(
+    fn op(
         &self,
-        dst: &Stretch,
-        src: Option<&Stretch>,
+        dst: &Segment,
+        src: Option<&Segment>,
         offset: u64,
         volume: Volume,
-        manner: Manner,
-    ) -> Order {
-        let (place, from) = dst.facing(src.unwrap_or(dst));
-        let src = match self.src.as_ref().map(|side| End {
+        options: EnqueueOptions,
+    ) -> CopyOp {
+        let (place, from) = dst.copy_places(src.unwrap_or(dst));
+        let src = match self.src.as_ref().map(|side| Endpoint {
             place: from,
             pitch: side.at.pitch,
         }) {
-            Some(end) if self.is_captured(manner) => Input::Capture(end),
-            Some(end) => Input::Memory(end),
-            None => Input::Pattern(self.pattern.advanced(offset)),
+            Some(end) if self.is_captured(options) => CopySource::Capture(end),
+            Some(end) => CopySource::Memory(end),
+            None => CopySource::Pattern(self.pattern.advanced(offset)),
         };
-        let dst = End {
+        let dst = Endpoint {
             place,
             pitch: self.dst.at.pitch,
         };
-        Order {
+        CopyOp {
             dst,
             src,
             volume,
@@ -244,14 +239,14 @@ impl Resolved {
 }
 
 /// What is left of the stretch that holds a side's byte `offset`.
-fn rest_at(side: &Side, offset: u64) -> Stretch {
-    let pointer = side.stretches[0].pointer + offset;
-    let stretch = &side.stretches[side
-        .stretches
-        .partition_point(|stretch| stretch.pointer + stretch.size <= pointer)];
-    Stretch {
+fn rest_at(side: &ResolvedSide, offset: u64) -> Segment {
+    let pointer = side.segments[0].pointer + offset;
+    let segment = &side.segments[side
+        .segments
+        .partition_point(|segment| segment.pointer + segment.size <= pointer)];
+    Segment {
         pointer,
-        size: stretch.pointer + stretch.size - pointer,
-        ..stretch.clone()
+        size: segment.pointer + segment.size - pointer,
+        ..segment.clone()
     }
 }

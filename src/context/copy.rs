@@ -5,20 +5,20 @@ use std::sync::Arc;
 use smallvec::smallvec;
 use vkferry_abi::{VKF_MAX_BATCH, VkfCopy};
 
-use super::command::{Manner, Resolved, Side};
+use super::command::{EnqueueOptions, Resolved, ResolvedSide};
 use super::eviction::Need;
-use super::migration::Use;
-use super::queue::Linger;
-use super::table::Table;
-use super::{Command, Context, Queue};
+use super::migration::RangeUse;
+use super::queue::WaitUntil;
+use super::table::ManagedTable;
+use super::{Command, Context, StreamHandle};
 use crate::error::{Error, Result, invalid};
 use crate::managed::{Access, Location};
-use crate::stream::{Entrance, Role, Stream, forbid_in_callback};
-use crate::transfer::Order;
+use crate::stream::{EnqueueGuard, Stream, StreamKind, forbid_in_callback};
+use crate::transfer::CopyOp;
 use crate::transfer::shape::Volume;
 
 /// That of a command with a call to itself, unlike a row of a batch.
-const ALONE: Manner = Manner {
+const ALONE: EnqueueOptions = EnqueueOptions {
     captures: true,
     runs_at_once: true,
 };
@@ -41,24 +41,24 @@ impl Context {
     /// Adds a small copy to the table that its stream is filling, if nothing more is needed. It never
     /// waits. A burst's calls nearly all end here, so this passes only words around.
     #[inline]
-    pub fn try_gather(&self, queue: &Queue, dst: u64, src: u64, size: u64) -> bool {
+    pub fn try_gather(&self, queue: &StreamHandle, dst: u64, src: u64, size: u64) -> bool {
         !self.is_synchronous
             && queue
                 .stream
                 .try_enter()
-                .is_some_and(|mut entrance| entrance.try_gather(&self.heap.map, dst, src, size))
+                .is_some_and(|mut guard| guard.try_gather(&self.heap.map, dst, src, size))
     }
 
-    pub fn copy(&self, queue: &Queue, dst: u64, src: u64, size: u64) -> Result<()> {
-        let mut entrance = queue.stream.enter()?;
-        let Some(order) = self.cached_order(&mut entrance, dst, src, size) else {
-            drop(entrance);
+    pub fn copy(&self, queue: &StreamHandle, dst: u64, src: u64, size: u64) -> Result<()> {
+        let mut guard = queue.stream.enter()?;
+        let Some(op) = self.cached_order(&mut guard, dst, src, size) else {
+            drop(guard);
             return self.enqueue(queue, &Command::copy(dst, src, size));
         };
-        match entrance.run_or_push(&order) {
-            Ok(()) => self.leave(entrance, Linger::No),
+        match guard.run_or_push(&op) {
+            Ok(()) => self.leave(guard, WaitUntil::No),
             Err(error) => {
-                drop(entrance);
+                drop(guard);
                 self.unless_lost(|| Err(error))
             }
         }
@@ -68,26 +68,26 @@ impl Context {
     /// errors included, is left to `Command::resolve`.
     fn cached_order(
         &self,
-        entrance: &mut Entrance,
+        guard: &mut EnqueueGuard,
         dst: u64,
         src: u64,
         size: u64,
-    ) -> Option<Order> {
+    ) -> Option<CopyOp> {
         if size == 0 || dst.abs_diff(src) < size {
             return None;
         }
-        let (map, device) = (&self.heap.map, entrance.device());
+        let (map, device) = (&self.heap.map, guard.device());
         let mut place = |pointer, write| {
-            let (place, offset) = entrance.cache().locate(map, device, pointer, size, write)?;
+            let (place, offset) = guard.cache().locate(map, device, pointer, size, write)?;
             Some(place.advanced(offset))
         };
-        Some(Order::copy(place(dst, true)?, place(src, false)?, size))
+        Some(CopyOp::copy(place(dst, true)?, place(src, false)?, size))
     }
 
-    pub fn enqueue(&self, queue: &Queue, command: &Command) -> Result<()> {
+    pub fn enqueue(&self, queue: &StreamHandle, command: &Command) -> Result<()> {
         self.unless_lost(|| {
-            let (entrance, linger) = self.append(&queue.stream, command)?;
-            self.leave(entrance, linger)
+            let (guard, wait_until) = self.append(&queue.stream, command)?;
+            self.leave(guard, wait_until)
         })
     }
 
@@ -101,11 +101,11 @@ impl Context {
                 return Ok(());
             };
             self.streams
-                .frontier_to_await(|stream| stream.role == Role::Blocking)
+                .work_to_await(|stream| stream.kind == StreamKind::Blocking)
                 .wait()?;
-            let service = self.streams.service(device)?;
-            drop(self.append(&service, command)?);
-            service.finish()
+            let internal = self.streams.internal(device)?;
+            drop(self.append(&internal, command)?);
+            internal.finish()
         })
     }
 
@@ -114,18 +114,18 @@ impl Context {
         &self,
         stream: &'a Arc<Stream>,
         command: &Command,
-    ) -> Result<(Entrance<'a>, Linger)> {
-        let mut entrance = stream.enter()?;
+    ) -> Result<(EnqueueGuard<'a>, WaitUntil)> {
+        let mut guard = stream.enter()?;
         let Some(resolved) = command.resolve(&self.heap.map)? else {
-            return Ok((entrance, Linger::No));
+            return Ok((guard, WaitUntil::No));
         };
-        let linger = resolved.linger(ALONE)?;
+        let wait_until = resolved.wait_until(ALONE)?;
         if resolved.has_managed() {
-            drop(entrance);
+            drop(guard);
             return self.append_managed(stream, command, resolved);
         }
-        resolved.push(&mut entrance, ALONE)?;
-        Ok((entrance, linger))
+        resolved.push(&mut guard, ALONE)?;
+        Ok((guard, wait_until))
     }
 
     fn append_managed<'a>(
@@ -133,7 +133,7 @@ impl Context {
         stream: &'a Arc<Stream>,
         command: &Command,
         first: Resolved,
-    ) -> Result<(Entrance<'a>, Linger)> {
+    ) -> Result<(EnqueueGuard<'a>, WaitUntil)> {
         check_rows(&first)?;
         let mut allocations: Vec<_> = first
             .sides()
@@ -145,11 +145,11 @@ impl Context {
         drop(first);
         let mut table = self.admit(stream.device, &mut allocations, Need::Optional)?;
 
-        let mut entrance = stream.lock()?;
+        let mut guard = stream.lock()?;
         let Some(mut resolved) = command.resolve(&self.heap.map)? else {
-            return Ok((entrance, Linger::No));
+            return Ok((guard, WaitUntil::No));
         };
-        let (linger, volume) = (resolved.linger(ALONE)?, resolved.volume);
+        let (wait_until, volume) = (resolved.wait_until(ALONE)?, resolved.volume);
         let (in_place, mut uses) = (source_in_place(&table, &resolved), Vec::new());
         if let Some(src) = &mut resolved.src {
             direct(
@@ -171,26 +171,26 @@ impl Context {
             None,
             &mut uses,
         );
-        table.prepare(&mut entrance, &uses, "copy")?;
+        table.prepare(&mut guard, &uses, "copy")?;
         resolved.push(
-            &mut entrance,
-            Manner {
+            &mut guard,
+            EnqueueOptions {
                 runs_at_once: false,
                 ..ALONE
             },
         )?;
-        table.commit(&uses, &entrance.point());
-        Ok((entrance, linger))
+        table.commit(&uses, &guard.point());
+        Ok((guard, wait_until))
     }
 
-    pub fn copy_batch(&self, queue: &Queue, rows: &[VkfCopy]) -> Result<()> {
+    pub fn copy_batch(&self, queue: &StreamHandle, rows: &[VkfCopy]) -> Result<()> {
         self.unless_lost(|| {
-            let mut entrance = queue.stream.enter()?;
-            match entrance.all_or_none(|entrance| self.push_rows(entrance, rows)) {
-                Ok(linger) => self.leave(entrance, linger),
+            let mut guard = queue.stream.enter()?;
+            match guard.all_or_none(|guard| self.push_rows(guard, rows)) {
+                Ok(wait_until) => self.leave(guard, wait_until),
                 Err(Setback::Refused(error)) => Err(error),
                 Err(Setback::HasManaged) => {
-                    drop(entrance);
+                    drop(guard);
                     self.copy_singly(queue, rows)
                 }
             }
@@ -199,18 +199,18 @@ impl Context {
 
     fn push_rows(
         &self,
-        entrance: &mut Entrance,
+        guard: &mut EnqueueGuard,
         rows: &[VkfCopy],
-    ) -> std::result::Result<Linger, Setback> {
-        let mut linger = Linger::No;
+    ) -> std::result::Result<WaitUntil, Setback> {
+        let mut wait_until = WaitUntil::No;
         for (index, row) in rows.iter().enumerate() {
             let refused = |error| Setback::Refused(in_row(index)(error));
             let (dst, src, size) = (row.dst as u64, row.src as u64, row.size as u64);
-            if entrance.try_gather(&self.heap.map, dst, src, size) {
+            if guard.try_gather(&self.heap.map, dst, src, size) {
                 continue;
             }
-            if let Some(order) = self.cached_order(entrance, dst, src, size) {
-                entrance.push(&order).map_err(refused)?;
+            if let Some(op) = self.cached_order(guard, dst, src, size) {
+                guard.push(&op).map_err(refused)?;
             } else if let Some(resolved) =
                 command_of(row).resolve(&self.heap.map).map_err(refused)?
             {
@@ -218,20 +218,20 @@ impl Context {
                     return Err(Setback::HasManaged);
                 }
                 // A row that waits may write what a later one would have captured too early.
-                let manner = Manner {
-                    captures: linger == Linger::No,
+                let options = EnqueueOptions {
+                    captures: wait_until == WaitUntil::No,
                     runs_at_once: false,
                 };
-                linger = linger.max(resolved.linger(manner).map_err(refused)?);
-                resolved.push(entrance, manner).map_err(refused)?;
+                wait_until = wait_until.max(resolved.wait_until(options).map_err(refused)?);
+                resolved.push(guard, options).map_err(refused)?;
             }
         }
-        Ok(linger)
+        Ok(wait_until)
     }
 
     /// A use of managed memory cannot be taken back, so every row is checked and secured first.
-    fn copy_singly(&self, queue: &Queue, rows: &[VkfCopy]) -> Result<()> {
-        let mut claims = vec![None; self.device_count()];
+    fn copy_singly(&self, queue: &StreamHandle, rows: &[VkfCopy]) -> Result<()> {
+        let mut reservations = vec![None; self.device_count()];
         for (index, row) in rows.iter().enumerate() {
             let Some(resolved) = command_of(row)
                 .resolve(&self.heap.map)
@@ -239,13 +239,13 @@ impl Context {
             else {
                 continue;
             };
-            resolved.linger(ALONE).map_err(in_row(index))?;
+            resolved.wait_until(ALONE).map_err(in_row(index))?;
             let owners = resolved
                 .sides()
-                .filter_map(|side| side.stretches[0].owner().map(usize::from));
+                .filter_map(|side| side.segments[0].owner().map(usize::from));
             for device in owners.chain([queue.device()]) {
-                if claims[device].is_none() {
-                    claims[device] = Some(self.resources.gear[device].secure_staging()?);
+                if reservations[device].is_none() {
+                    reservations[device] = Some(self.resources.devices[device].reserve_staging()?);
                 }
             }
         }
@@ -264,7 +264,7 @@ fn home_of(resolved: &Resolved) -> usize {
     managed
         .or(resolved
             .sides()
-            .find_map(|side| side.stretches[0].owner().map(usize::from)))
+            .find_map(|side| side.segments[0].owner().map(usize::from)))
         .unwrap_or(0)
 }
 
@@ -278,9 +278,9 @@ fn check_rows(resolved: &Resolved) -> Result<()> {
 }
 
 /// For a copy out of managed memory to other host memory, a location that holds the whole source.
-fn source_in_place(table: &Table, resolved: &Resolved) -> Option<Location> {
+fn source_in_place(table: &ManagedTable, resolved: &Resolved) -> Option<Location> {
     let is_download =
-        resolved.dst.managed().is_none() && resolved.dst.stretches[0].owner().is_none();
+        resolved.dst.managed().is_none() && resolved.dst.segments[0].owner().is_none();
     let src = resolved.src.as_ref().filter(|_| is_download)?;
     let base = src.managed()?.base;
     let (managed, offset) = (table.find(base)?, src.at.pointer - base);
@@ -294,13 +294,13 @@ fn source_in_place(table: &Table, resolved: &Resolved) -> Option<Location> {
 
 /// Points a side that is managed at the copy to use, and lists its rows.
 fn direct(
-    table: &Table,
-    side: &mut Side,
+    table: &ManagedTable,
+    side: &mut ResolvedSide,
     volume: Volume,
     access: Access,
     device: usize,
     chosen: Option<Location>,
-    uses: &mut Vec<Use>,
+    uses: &mut Vec<RangeUse>,
 ) {
     let Some(allocation) = side.managed() else {
         return;
@@ -308,12 +308,12 @@ fn direct(
     let managed = table.get(allocation.base);
     let location = chosen.unwrap_or(managed.location_for(device));
     let use_of =
-        |offset, size| Use::new(allocation, side.at.pointer + offset, size, access, location);
+        |offset, size| RangeUse::new(allocation, side.at.pointer + offset, size, access, location);
     uses.extend(
         volume
             .rows(side.at.pitch)
             .map(|row| use_of(row, volume.width)),
     );
-    side.stretches =
-        smallvec![managed.stretch(location, &use_of(0, volume.extent(side.at.pitch)).range)];
+    side.segments =
+        smallvec![managed.segment(location, &use_of(0, volume.extent(side.at.pitch)).range)];
 }

@@ -2,7 +2,7 @@
 
 use vkferry_abi::*;
 
-use super::Options;
+use super::ContextOptions;
 use crate::error::{Result, no_device};
 use crate::log::log;
 use crate::settings::Settings;
@@ -31,7 +31,10 @@ fn list(all: &[Adapter]) -> String {
     entries.join(", ")
 }
 
-pub(super) fn select(options: &Options, named: Option<&str>) -> Result<Vec<&'static Adapter>> {
+pub(super) fn select(
+    options: &ContextOptions,
+    named: Option<&str>,
+) -> Result<Vec<&'static Adapter>> {
     let all = vulkan::adapters()?;
     let chosen = match (&options.devices[..], named) {
         ([], None) => vec![&all[0]],

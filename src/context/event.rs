@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_DEVICE_TIMESTAMPS;
 
-use super::queue::Linger;
-use super::{Context, Queue};
+use super::queue::WaitUntil;
+use super::{Context, StreamHandle};
 use crate::error::{Result, invalid, unsupported};
-use crate::stream::{Point, forbid_in_callback};
+use crate::stream::{StreamPoint, forbid_in_callback};
 use crate::sync::Mutex;
 use crate::transfer::Work;
 use crate::vulkan::Timestamp;
@@ -16,12 +16,12 @@ use crate::vulkan::Timestamp;
 pub struct Event {
     context: Arc<Context>,
     is_timed: bool,
-    latest: Mutex<Option<Record>>,
+    latest: Mutex<Option<EventRecord>>,
 }
 
 #[derive(Clone)]
-struct Record {
-    point: Point,
+struct EventRecord {
+    point: StreamPoint,
     stamp: Option<Arc<Timestamp>>,
 }
 
@@ -35,7 +35,7 @@ impl Event {
         })
     }
 
-    fn latest(&self) -> Option<Record> {
+    fn latest(&self) -> Option<EventRecord> {
         self.latest.lock().clone()
     }
 
@@ -46,44 +46,44 @@ impl Event {
         }
     }
 
-    pub fn record(&self, queue: &Queue) -> Result<()> {
+    pub fn record(&self, queue: &StreamHandle) -> Result<()> {
         self.check_context(&queue.context)?;
         let stamp = self
             .is_timed
             .then(|| self.context.unless_lost(|| self.new_stamp(queue)))
             .transpose()?;
-        let mut entrance = queue.stream.enter()?;
+        let mut guard = queue.stream.enter()?;
         if let Some(stamp) = &stamp {
-            entrance.push_work(Work::Timestamp(stamp.clone()));
+            guard.push_work(Work::Timestamp(stamp.clone()));
         }
-        *self.latest.lock() = Some(Record {
-            point: entrance.record(),
+        *self.latest.lock() = Some(EventRecord {
+            point: guard.record(),
             stamp,
         });
-        self.context.leave(entrance, Linger::No)
+        self.context.leave(guard, WaitUntil::No)
     }
 
-    fn new_stamp(&self, queue: &Queue) -> Result<Arc<Timestamp>> {
-        let gear = &self.context.resources.gear[queue.device()];
-        if !gear.device.has(VKF_DEVICE_TIMESTAMPS) {
+    fn new_stamp(&self, queue: &StreamHandle) -> Result<Arc<Timestamp>> {
+        let on_device = &self.context.resources.devices[queue.device()];
+        if !on_device.device.has(VKF_DEVICE_TIMESTAMPS) {
             return Err(unsupported!(
                 "{} has no timestamps, which VKF_EVENT_TIMING needs",
-                gear.device.adapter.name
+                on_device.device.adapter.name
             ));
         }
-        gear.secure()?;
-        Ok(Arc::new(Timestamp::new(&gear.device)?))
+        on_device.reserve_commands()?;
+        Ok(Arc::new(Timestamp::new(&on_device.device)?))
     }
 
     /// Makes the stream's later work wait for the latest record.
-    pub fn order_before(&self, queue: &Queue) -> Result<()> {
+    pub fn order_before(&self, queue: &StreamHandle) -> Result<()> {
         self.check_context(&queue.context)?;
         let latest = self.latest();
-        let mut entrance = queue.stream.enter()?;
+        let mut guard = queue.stream.enter()?;
         latest
             .iter()
-            .for_each(|record| entrance.wait_for(&record.point));
-        self.context.leave(entrance, Linger::No)
+            .for_each(|record| guard.wait_for(&record.point));
+        self.context.leave(guard, WaitUntil::No)
     }
 
     pub fn is_done(&self) -> Result<bool> {
@@ -115,7 +115,7 @@ impl Event {
             _ if !event.is_timed => Err(invalid!(
                 "the {name} event was made without VKF_EVENT_TIMING"
             )),
-            Some(Record {
+            Some(EventRecord {
                 point,
                 stamp: Some(stamp),
             }) => Ok((point, stamp)),

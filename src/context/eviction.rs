@@ -1,13 +1,13 @@
 //! Making room: waiting for pending frees, and evicting replicas.
 
 use super::Context;
-use super::migration::Use;
-use super::table::{Managed, Table};
+use super::migration::RangeUse;
+use super::table::{ManagedAllocation, ManagedTable};
 use crate::error::{Error, Result, out_of_memory};
 use crate::log::log;
 use crate::managed::{Access, Location};
-use crate::memory::{Class, Fence};
-use crate::stream::{Clearance, Frontier, forbid_in_callback, is_in_callback};
+use crate::memory::{Fence, MemoryClass};
+use crate::stream::{CallbackCheck, WaitSet, forbid_in_callback, is_in_callback};
 use crate::sync::MutexGuard;
 
 /// Other threads could otherwise keep a hopeless request waiting for their frees for ever.
@@ -96,11 +96,11 @@ impl<'a> Shortage<'a> {
     }
 
     fn await_frees(&mut self) -> Result<Relief> {
-        let (mut clearance, mut awaited) = (Clearance::default(), Frontier::default());
+        let (mut check, mut awaited) = (CallbackCheck::default(), WaitSet::default());
         let mut relief = Relief::Exhausted;
-        let matters = |class: Class| self.device.is_none_or(|device| class.charges(device));
+        let matters = |class: MemoryClass| self.device.is_none_or(|device| class.charges(device));
         for fence in self.context.heap.pending_frees(matters) {
-            if self.free_waits < MAX_FREE_WAITS && can_await(&fence, &mut clearance) {
+            if self.free_waits < MAX_FREE_WAITS && can_await(&fence, &mut check) {
                 awaited.merge(&fence);
                 relief = Relief::Given;
             } else if relief == Relief::Exhausted && self.free_waits < MAX_FREE_WAITS {
@@ -114,7 +114,7 @@ impl<'a> Shortage<'a> {
     fn evict(&mut self, device: usize) -> Result<Relief> {
         let (context, at) = (self.context, Location::Device(device));
         let mut table = context.managed.lock();
-        let mut clearance = Clearance::default();
+        let mut check = CallbackCheck::default();
         let mut candidates = table
             .evictable(device)
             .filter(|managed| self.needed.binary_search(&managed.pointer).is_err())
@@ -122,13 +122,12 @@ impl<'a> Shortage<'a> {
         let without_victim = candidates
             .peek()
             .map_or(Relief::Exhausted, |_| Relief::Held);
-        let Some(victim) = candidates.find(|managed| can_evict(managed, device, &mut clearance))
-        else {
+        let Some(victim) = candidates.find(|managed| can_evict(managed, device, &mut check)) else {
             return Ok(without_victim);
         };
         drop(candidates);
         let (pointer, size) = (victim.pointer, victim.size);
-        let to_host = |range| Use {
+        let to_host = |range| RangeUse {
             pointer,
             range,
             access: Access::Read,
@@ -140,12 +139,12 @@ impl<'a> Shortage<'a> {
             .map(|used| used.range.end - used.range.start)
             .sum();
 
-        let service = context.streams.service(device)?;
-        let enqueued = service
+        let internal = context.streams.internal(device)?;
+        let enqueued = internal
             .lock()
-            .and_then(|mut entrance| table.prepare(&mut entrance, &dirty, "eviction"));
+            .and_then(|mut guard| table.prepare(&mut guard, &dirty, "eviction"));
         let replica = enqueued.map(|()| table.detach(pointer, device));
-        let mut users = Frontier::default();
+        let mut users = WaitSet::default();
         if let Ok(Some(replica)) = replica.map_err(|error| context.resources.health.lose(&error)) {
             table.counters[device].bytes_written_back += dirty_bytes;
             users = replica.users.clone();
@@ -156,20 +155,20 @@ impl<'a> Shortage<'a> {
             Debug,
             "evicting {size} bytes at {pointer:#x} from device {device}; {dirty_bytes} go back to the host"
         );
-        service.finish()?;
+        internal.finish()?;
         users.wait().map(|()| Relief::Given)
     }
 }
 
 /// Whether this thread can wait for `work`, and no callback would hold it up.
-fn can_await(work: &Frontier, clearance: &mut Clearance) -> bool {
+fn can_await(work: &WaitSet, check: &mut CallbackCheck) -> bool {
     match is_in_callback() {
         true => work.is_passed(),
-        false => clearance.admits_all(work),
+        false => check.are_unheld(work),
     }
 }
 
-fn can_evict(managed: &Managed, device: usize, clearance: &mut Clearance) -> bool {
+fn can_evict(managed: &ManagedAllocation, device: usize, check: &mut CallbackCheck) -> bool {
     let at = Location::Device(device);
     let mut awaited = managed
         .replica(device)
@@ -181,7 +180,7 @@ fn can_evict(managed: &Managed, device: usize, clearance: &mut Clearance) -> boo
         }
         managed.hazards.before_read(&dirty, at, &mut awaited);
     }
-    can_await(&awaited, clearance)
+    can_await(&awaited, check)
 }
 
 impl Context {
@@ -191,7 +190,7 @@ impl Context {
         device: usize,
         allocations: &mut Vec<u64>,
         need: Need,
-    ) -> Result<MutexGuard<'_, Table>> {
+    ) -> Result<MutexGuard<'_, ManagedTable>> {
         allocations.sort_unstable();
         allocations.dedup();
         let mut shortage = Shortage::new(self, Some(device), allocations);
@@ -211,7 +210,7 @@ impl Context {
                 .sum();
             drop(table);
 
-            let limit = self.resources.supply.budgets[device].limit;
+            let limit = self.resources.factory.budgets[device].limit;
             let relief = if error.is_out_of_memory() && bytes <= limit {
                 shortage.relieve()
             } else {

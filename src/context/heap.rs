@@ -4,57 +4,57 @@ use std::sync::Arc;
 
 use crate::error::{Result, out_of_memory};
 use crate::memory::{
-    AddressMap, Block, Chunk, Class, Fit, Growth, Kind, Meter, Occupancy, Pool, Request, Storage,
-    Supply,
+    AddressMap, AllocationRequest, Block, Chunk, ChunkPlan, MemoryClass, MemoryKind, Occupancy,
+    PeakCounter, PendingSearch, Pool, Storage, StorageFactory,
 };
 use crate::os;
-use crate::stream::{Frontier, Streams};
+use crate::stream::{Streams, WaitSet};
 use crate::sync::Mutex;
 
 /// Under a memory limit, a slab takes at most this fraction of it.
 const SLABS_PER_LIMIT: u64 = 16;
 
-type ChunkPool = Pool<Arc<Chunk>, Frontier>;
+type ChunkPool = Pool<Arc<Chunk>, WaitSet>;
 
 pub struct Heap {
     pub map: AddressMap,
-    pub in_use: Meter,
-    pub reserved: Meter,
-    /// By `Class::index`.
-    slots: Vec<Slot>,
+    pub in_use: PeakCounter,
+    pub reserved: PeakCounter,
+    /// By `MemoryClass::index`.
+    pools: Vec<ClassPool>,
     /// Held until released chunks are really gone, so that nobody finds them neither cached nor free.
     releasing: Mutex<()>,
-    supply: Arc<Supply>,
+    factory: Arc<StorageFactory>,
     streams: Arc<Streams>,
 }
 
 #[repr(align(128))]
-struct Slot {
-    class: Class,
+struct ClassPool {
+    class: MemoryClass,
     pool: Mutex<ChunkPool>,
     /// Held while the driver is asked for a chunk, which the pool's other users need not wait for.
     growing: Mutex<()>,
 }
 
 fn footprint(chunk: &Chunk) -> u64 {
-    chunk.storage.size + chunk.twin.as_ref().map_or(0, |twin| twin.size)
+    chunk.storage.size + chunk.replica.as_ref().map_or(0, |replica| replica.size)
 }
 
 impl Heap {
-    pub fn new(supply: Arc<Supply>, streams: Arc<Streams>) -> Self {
-        let slot = |class: Class| {
+    pub fn new(factory: Arc<StorageFactory>, streams: Arc<Streams>) -> Self {
+        let slot = |class: MemoryClass| {
             let limit = if class.may_be_on_device() {
-                supply.budgets[class.device].limit
+                factory.budgets[class.device].limit
             } else {
                 u64::MAX
             };
-            let largest = supply.devices[class.device].adapter.max_allocation_size;
+            let largest = factory.devices[class.device].adapter.max_allocation_size;
             let max_slab = if class.exportable {
                 0
             } else {
                 (limit / SLABS_PER_LIMIT).min(largest / 2)
             };
-            Slot {
+            ClassPool {
                 class,
                 pool: Mutex::new(Pool::new(os::page_size(), max_slab)),
                 growing: Mutex::default(),
@@ -62,11 +62,11 @@ impl Heap {
         };
         Self {
             map: AddressMap::default(),
-            in_use: Meter::default(),
-            reserved: Meter::default(),
-            slots: Class::all(supply.devices.len()).map(slot).collect(),
+            in_use: PeakCounter::default(),
+            reserved: PeakCounter::default(),
+            pools: MemoryClass::all(factory.devices.len()).map(slot).collect(),
             releasing: Mutex::default(),
-            supply,
+            factory,
             streams,
         }
     }
@@ -76,13 +76,13 @@ impl Heap {
     #[inline]
     pub fn take<T>(
         &self,
-        request: &Request,
+        request: &AllocationRequest,
         stream: Option<u64>,
         then: impl FnOnce(&Arc<Chunk>, Block) -> T,
     ) -> Result<T> {
-        let slot = &self.slots[request.class.index()];
+        let slot = &self.pools[request.class.index()];
         let mut pool = slot.pool.lock();
-        let block = match find(&mut pool, request, stream, Fit::Recent) {
+        let block = match find(&mut pool, request, stream, PendingSearch::Recent) {
             Some(block) => block,
             None => {
                 drop(pool);
@@ -97,24 +97,29 @@ impl Heap {
     /// The last resort: any block that `stream` has freed and that is large enough.
     pub fn take_oversized<T>(
         &self,
-        request: &Request,
+        request: &AllocationRequest,
         stream: u64,
         then: impl FnOnce(&Arc<Chunk>, Block) -> T,
     ) -> Option<T> {
-        let mut pool = self.slots[request.class.index()].pool.lock();
-        let block = find(&mut pool, request, Some(stream), Fit::Any)?;
+        let mut pool = self.pools[request.class.index()].pool.lock();
+        let block = find(&mut pool, request, Some(stream), PendingSearch::Any)?;
         Some(then(pool.chunk(&block), block))
     }
 
     #[cold]
-    fn grow(&self, slot: &Slot, request: &Request, stream: Option<u64>) -> Result<Block> {
-        let &Request {
+    fn grow(
+        &self,
+        slot: &ClassPool,
+        request: &AllocationRequest,
+        stream: Option<u64>,
+    ) -> Result<Block> {
+        let &AllocationRequest {
             class,
             size,
             alignment,
         } = request;
-        let budget = &self.supply.budgets[class.device];
-        if class.kind == Kind::Device && size > budget.limit {
+        let budget = &self.factory.budgets[class.device];
+        if class.kind == MemoryKind::Device && size > budget.limit {
             return Err(out_of_memory!(
                 "device {} has {} bytes in all",
                 class.device,
@@ -124,35 +129,34 @@ impl Heap {
         let _turn = slot.growing.lock();
         let mut pool = slot.pool.lock();
         pool.reclaim(false);
-        if let Some(block) = find(&mut pool, request, stream, Fit::Close) {
+        if let Some(block) = find(&mut pool, request, stream, PendingSearch::Close) {
             return Ok(block);
         }
-        let (wanted, least) = (
-            pool.growth(size, alignment),
-            pool.exact_growth(size, alignment),
-        );
+        let (wanted, least) = (pool.plan(size, alignment), pool.exact_plan(size, alignment));
         drop(pool);
         self.discard(slot, |pool| {
             if class.exportable {
                 pool.release(0)
             } else {
-                pool.make_way(wanted, size)
+                pool.release_for(wanted, size)
             }
         });
 
-        let make = |growth: Growth| {
-            let is_transient = stream.is_some() && growth.granule().is_none();
-            self.supply
-                .make(class, growth.size, growth.alignment, is_transient)
-                .map(|made| (growth, made))
+        let make = |plan: ChunkPlan| {
+            let is_transient = stream.is_some() && plan.granule().is_none();
+            self.factory
+                .make(class, plan.size, plan.alignment, is_transient)
+                .map(|made| (plan, made))
         };
-        let (growth, (storage, twin)) = match make(wanted) {
+        let (plan, (storage, replica)) = match make(wanted) {
             Err(error) if error.is_out_of_memory() => {
                 // When the limit is what refused, the host's caches are not in the way.
                 let is_over_limit =
-                    class.kind == Kind::Device && budget.used() + wanted.size > budget.limit;
+                    class.kind == MemoryKind::Device && budget.used() + wanted.size > budget.limit;
                 self.release_caches(0, |other| !is_over_limit || other.charges(class.device));
-                if let Some(block) = find(&mut slot.pool.lock(), request, stream, Fit::Close) {
+                if let Some(block) =
+                    find(&mut slot.pool.lock(), request, stream, PendingSearch::Close)
+                {
                     return Ok(block);
                 }
                 make(wanted).or_else(|error| {
@@ -165,20 +169,20 @@ impl Heap {
             }
             made => made?,
         };
-        Ok(self.adopt(slot, request, growth, storage, twin))
+        Ok(self.adopt(slot, request, plan, storage, replica))
     }
 
     fn adopt(
         &self,
-        slot: &Slot,
-        request: &Request,
-        growth: Growth,
+        slot: &ClassPool,
+        request: &AllocationRequest,
+        plan: ChunkPlan,
         storage: Storage,
-        twin: Option<Storage>,
+        replica: Option<Storage>,
     ) -> Block {
-        let occupancy = Occupancy::new(growth.size, growth.granule());
+        let occupancy = Occupancy::new(plan.size, plan.granule());
         slot.pool.lock().grow(
-            growth,
+            plan,
             storage.pointer,
             request.size,
             request.alignment,
@@ -187,7 +191,7 @@ impl Heap {
                     class: request.class,
                     index,
                     storage: Arc::new(storage),
-                    twin: twin.map(Arc::new),
+                    replica: replica.map(Arc::new),
                     occupancy,
                 });
                 self.reserved.add(footprint(&chunk));
@@ -199,8 +203,8 @@ impl Heap {
 
     /// Frees a block once `fence` is passed. `stream` is the one that the free is ordered on.
     #[inline]
-    pub fn put(&self, class: Class, block: Block, fence: Frontier, stream: Option<u64>) {
-        let mut pool = self.slots[class.index()].pool.lock();
+    pub fn put(&self, class: MemoryClass, block: Block, fence: WaitSet, stream: Option<u64>) {
+        let mut pool = self.pools[class.index()].pool.lock();
         match fence.is_past() {
             true => pool.put(block),
             false => pool.put_after(block, fence, stream),
@@ -208,7 +212,7 @@ impl Heap {
     }
 
     /// Gives the chunks that `pick` takes out of a pool back to the driver.
-    fn discard(&self, slot: &Slot, pick: impl FnOnce(&mut ChunkPool) -> Vec<Arc<Chunk>>) {
+    fn discard(&self, slot: &ClassPool, pick: impl FnOnce(&mut ChunkPool) -> Vec<Arc<Chunk>>) {
         let _turn = self.releasing.lock();
         let chunks = pick(&mut slot.pool.lock());
         if chunks.is_empty() {
@@ -222,8 +226,8 @@ impl Heap {
     }
 
     /// Releases cached chunks of some classes, until at most `keep` bytes of them are left.
-    pub fn release_caches(&self, mut keep: u64, includes: impl Fn(Class) -> bool) {
-        for slot in self.slots.iter().filter(|slot| includes(slot.class)) {
+    pub fn release_caches(&self, mut keep: u64, includes: impl Fn(MemoryClass) -> bool) {
+        for slot in self.pools.iter().filter(|slot| includes(slot.class)) {
             self.discard(slot, |pool| {
                 pool.reclaim(true);
                 let released = pool.release(keep);
@@ -235,16 +239,20 @@ impl Heap {
 
     /// The device memory that caches would release.
     pub fn cached_on(&self, device: usize) -> u64 {
-        let cached = |slot: &Slot| {
+        let cached = |slot: &ClassPool| {
             let mut pool = slot.pool.lock();
             pool.reclaim(true);
             pool.cached_chunks()
                 .map(|chunk| {
-                    chunk.storage.charged() + chunk.twin.as_ref().map_or(0, |twin| twin.charged())
+                    chunk.storage.charged()
+                        + chunk
+                            .replica
+                            .as_ref()
+                            .map_or(0, |replica| replica.charged())
                 })
                 .sum::<u64>()
         };
-        self.slots
+        self.pools
             .iter()
             .filter(|slot| slot.class.charges(device))
             .map(cached)
@@ -252,9 +260,9 @@ impl Heap {
     }
 
     /// What the frees that are not yet complete wait for.
-    pub fn pending_frees(&self, includes: impl Fn(Class) -> bool) -> Vec<Frontier> {
-        let fences = |slot: &Slot| slot.pool.lock().fences().cloned().collect::<Vec<_>>();
-        self.slots
+    pub fn pending_frees(&self, includes: impl Fn(MemoryClass) -> bool) -> Vec<WaitSet> {
+        let fences = |slot: &ClassPool| slot.pool.lock().fences().cloned().collect::<Vec<_>>();
+        self.pools
             .iter()
             .filter(|slot| includes(slot.class))
             .flat_map(fences)
@@ -262,18 +270,18 @@ impl Heap {
     }
 
     pub fn live_allocations(&self) -> u64 {
-        let count = |slot: &Slot| {
+        let count = |slot: &ClassPool| {
             slot.pool
                 .lock()
                 .chunks()
                 .map(|chunk| chunk.occupancy.count())
                 .sum::<u64>()
         };
-        self.slots.iter().map(count).sum()
+        self.pools.iter().map(count).sum()
     }
 
     pub fn reset_peaks(&self) {
-        self.slots
+        self.pools
             .iter()
             .for_each(|slot| slot.pool.lock().reset_peak());
         self.in_use.reset_peak();
@@ -282,8 +290,13 @@ impl Heap {
 }
 
 #[inline]
-fn find(pool: &mut ChunkPool, request: &Request, stream: Option<u64>, fit: Fit) -> Option<Block> {
-    let &Request {
+fn find(
+    pool: &mut ChunkPool,
+    request: &AllocationRequest,
+    stream: Option<u64>,
+    search: PendingSearch,
+) -> Option<Block> {
+    let &AllocationRequest {
         class,
         size,
         alignment,
@@ -293,7 +306,7 @@ fn find(pool: &mut ChunkPool, request: &Request, stream: Option<u64>, fit: Fit) 
         return None;
     }
     // The host may write every other kind at once.
-    let stream = stream.filter(|_| class.kind == Kind::Device);
-    let pending = stream.and_then(|stream| pool.take_pending(stream, size, alignment, fit));
+    let stream = stream.filter(|_| class.kind == MemoryKind::Device);
+    let pending = stream.and_then(|stream| pool.take_pending(stream, size, alignment, search));
     pending.or_else(|| pool.take(size, alignment))
 }

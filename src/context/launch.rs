@@ -6,16 +6,16 @@ use std::sync::Arc;
 use vkferry_abi::VkfRange;
 
 use super::eviction::Need;
-use super::migration::Use;
+use super::migration::RangeUse;
 use super::pointers::Reach;
-use super::queue::Linger;
-use super::{Context, Queue};
+use super::queue::WaitUntil;
+use super::{Context, StreamHandle};
 use crate::error::{Result, invalid, out_of_memory};
 use crate::kernel::inspect::{self, Abilities};
-use crate::kernel::{Arguments, Source};
+use crate::kernel::{Arguments, KernelSource};
 use crate::managed::Access;
 use crate::transfer::{Launch, Work};
-use crate::vulkan::{Commands, Device, Pipeline};
+use crate::vulkan::{CommandBuffer, Device, Pipeline};
 
 /// What a `VkfKernel` stands for.
 pub struct Kernel {
@@ -38,7 +38,7 @@ fn abilities_of(device: &Device) -> Abilities {
 }
 
 impl Kernel {
-    pub fn new(context: &Arc<Context>, source: &Source) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, source: &KernelSource) -> Result<Self> {
         let compile = |device: &Arc<Device>| {
             let words = inspect::check(
                 source.spirv,
@@ -52,7 +52,7 @@ impl Kernel {
             pipelines: context.unless_lost(|| {
                 context
                     .resources
-                    .supply
+                    .factory
                     .devices
                     .iter()
                     .map(compile)
@@ -69,7 +69,7 @@ impl Kernel {
 
     /// For a stream's device, which is another context's if the launch is about to be refused.
     pub fn max_args_size(&self, device: usize) -> u32 {
-        let devices = &self.context.resources.supply.devices;
+        let devices = &self.context.resources.factory.devices;
         devices
             .get(device)
             .unwrap_or(&devices[0])
@@ -79,7 +79,7 @@ impl Kernel {
 
     pub fn launch(
         &self,
-        queue: &Queue,
+        queue: &StreamHandle,
         groups: [u32; 3],
         args: &[u8],
         ranges: &[VkfRange],
@@ -88,7 +88,7 @@ impl Kernel {
         if context.id != queue.context.id {
             return Err(invalid!("the kernel belongs to another context"));
         }
-        let limits = context.resources.gear[device]
+        let limits = context.resources.devices[device]
             .device
             .adapter
             .max_group_count;
@@ -123,14 +123,14 @@ impl Kernel {
 impl Context {
     pub fn record_native(
         &self,
-        queue: &Queue,
+        queue: &StreamHandle,
         ranges: &[VkfRange],
         record: impl FnOnce(*mut c_void),
     ) -> Result<()> {
         let (arguments, device) = (Arguments::new(&[], 0, ranges)?, queue.device());
         self.unless_lost(|| {
             let managed = self.check_ranges(device, ranges)?;
-            let mut commands = Commands::new(&self.resources.gear[device].device, true)?;
+            let mut commands = CommandBuffer::new(&self.resources.devices[device].device, true)?;
             commands.begin()?;
             commands.lend(record);
             commands.end()?;
@@ -164,20 +164,20 @@ impl Context {
     /// Enqueues work for the stream's device that uses these ranges, with their addresses filled in.
     fn enqueue_using(
         &self,
-        queue: &Queue,
+        queue: &StreamHandle,
         ranges: &[VkfRange],
         mut managed: Vec<u64>,
         mut arguments: Arguments,
         work: impl FnOnce(Arguments) -> Work,
     ) -> Result<()> {
         let device = queue.device();
-        self.resources.gear[device].secure()?;
+        self.resources.devices[device].reserve_commands()?;
         let mut table = None;
-        let mut entrance = queue.stream.enter()?;
+        let mut guard = queue.stream.enter()?;
         if !managed.is_empty() {
-            drop(entrance);
+            drop(guard);
             table = Some(self.admit(device, &mut managed, Need::UnlessHeld)?);
-            entrance = queue.stream.lock()?;
+            guard = queue.stream.lock()?;
         }
 
         // What was checked before may have been freed since; now it cannot be.
@@ -188,14 +188,14 @@ impl Context {
                 ((Reach::Direct(view), _), _) => view.address,
                 ((Reach::Managed(allocation), access), Some(table)) => {
                     let managed = table.get(allocation.base);
-                    let used = Use::new(
+                    let used = RangeUse::new(
                         &allocation,
                         pointer,
                         size,
                         access,
                         managed.location_for(device),
                     );
-                    let view = managed.stretch(used.location, &used.range).place(device).view.ok_or_else(|| {
+                    let view = managed.segment(used.location, &used.range).place(device).view.ok_or_else(|| {
                         out_of_memory!(
                             "range {index}: device {device} has no room for {} managed bytes while a stream callback holds up earlier work",
                             managed.size
@@ -213,12 +213,12 @@ impl Context {
             arguments.set_address(range, address);
         }
         if let Some(table) = &mut table {
-            table.prepare(&mut entrance, &uses, "launch")?;
+            table.prepare(&mut guard, &uses, "launch")?;
         }
-        entrance.push_work(work(arguments));
+        guard.push_work(work(arguments));
         if let Some(mut table) = table {
-            table.commit(&uses, &entrance.point());
+            table.commit(&uses, &guard.point());
         }
-        self.leave(entrance, Linger::No)
+        self.leave(guard, WaitUntil::No)
     }
 }

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::table::Table;
+use super::table::ManagedTable;
 use crate::error::Result;
-use crate::managed::{Access, Location, Move};
+use crate::managed::{Access, Location, Migration};
 use crate::memory::Allocation;
-use crate::stream::{Entrance, Frontier, Point};
-use crate::transfer::Order;
+use crate::stream::{EnqueueGuard, StreamPoint, WaitSet};
+use crate::transfer::CopyOp;
 
 /// One range of a managed allocation, as an operation uses it.
-pub struct Use {
+pub struct RangeUse {
     /// The allocation's.
     pub pointer: u64,
     pub range: Range<u64>,
@@ -18,7 +18,7 @@ pub struct Use {
     pub location: Location,
 }
 
-impl Use {
+impl RangeUse {
     pub fn new(
         allocation: &Allocation,
         pointer: u64,
@@ -36,19 +36,19 @@ impl Use {
     }
 }
 
-impl Table {
+impl ManagedTable {
     /// Enqueues the migrations and waits that must come before an operation. If the operation is
     /// then refused, these have changed no contents.
     pub fn prepare(
         &mut self,
-        entrance: &mut Entrance,
-        uses: &[Use],
+        guard: &mut EnqueueGuard,
+        uses: &[RangeUse],
         cause: &'static str,
     ) -> Result<()> {
         for used in uses.iter().filter(|used| used.access.reads()) {
-            self.fetch(entrance, used, cause)?;
+            self.fetch(guard, used, cause)?;
         }
-        let mut awaited = Frontier::default();
+        let mut awaited = WaitSet::default();
         for used in uses {
             let hazards = &self.get(used.pointer).hazards;
             match used.access.writes() {
@@ -56,51 +56,56 @@ impl Table {
                 false => hazards.before_read(&used.range, used.location, &mut awaited),
             }
         }
-        entrance.wait_for_all(&awaited);
+        guard.wait_for_all(&awaited);
         Ok(())
     }
 
-    fn fetch(&mut self, entrance: &mut Entrance, used: &Use, cause: &'static str) -> Result<()> {
+    fn fetch(
+        &mut self,
+        guard: &mut EnqueueGuard,
+        used: &RangeUse,
+        cause: &'static str,
+    ) -> Result<()> {
         let (managed, to) = (self.get_mut(used.pointer), used.location);
-        let moves = managed.validity.plan(&used.range, to, |range, from| {
+        let migrations = managed.validity.plan(&used.range, to, |range, from| {
             managed.hazards.has_arrived(range, from)
         });
-        if moves.is_empty() {
+        if migrations.is_empty() {
             return Ok(());
         }
         // All waits come first, so that the moves can share a table.
-        let mut awaited = Frontier::default();
-        for Move { range, from } in &moves {
+        let mut awaited = WaitSet::default();
+        for Migration { range, from } in &migrations {
             managed.hazards.before_read(range, *from, &mut awaited);
         }
-        entrance.wait_for_all(&awaited);
-        entrance.all_or_none(|entrance| {
-            moves.iter().try_for_each(|Move { range, from }| {
+        guard.wait_for_all(&awaited);
+        guard.all_or_none(|guard| {
+            migrations.iter().try_for_each(|Migration { range, from }| {
                 let (dst, src) = managed
-                    .stretch(to, range)
-                    .facing(&managed.stretch(*from, range));
-                entrance.push(&Order {
+                    .segment(to, range)
+                    .copy_places(&managed.segment(*from, range));
+                guard.push(&CopyOp {
                     cause: Some(cause),
-                    ..Order::copy(dst, src, range.end - range.start)
+                    ..CopyOp::copy(dst, src, range.end - range.start)
                 })
             })
         })?;
 
-        let point = entrance.point();
+        let point = guard.point();
         managed.note_user(to, &point);
-        for Move { range, from } in &moves {
+        for Migration { range, from } in &migrations {
             managed.note_user(*from, &point);
             managed.validity.copied(range, to);
             managed.hazards.migrated(range, to, &point);
         }
-        for Move { range, from } in moves {
+        for Migration { range, from } in migrations {
             self.count_migration(from, to, range.end - range.start);
         }
         Ok(())
     }
 
     /// Records that the operation which ends at `point` has these uses.
-    pub fn commit(&mut self, uses: &[Use], point: &Point) {
+    pub fn commit(&mut self, uses: &[RangeUse], point: &StreamPoint) {
         for used in uses {
             let managed = self.get_mut(used.pointer);
             managed.note_user(used.location, point);

@@ -26,39 +26,39 @@ use vkferry_abi::*;
 pub use command::Command;
 pub use event::Event;
 pub use launch::Kernel;
-pub use queue::Queue;
+pub use queue::StreamHandle;
 
 use crate::error::{Result, invalid};
 use crate::health::Health;
 use crate::log::{self, log};
-use crate::memory::Supply;
+use crate::memory::StorageFactory;
 use crate::settings::Settings;
-use crate::stream::{Clearance, Role, Streams, forbid_in_callback};
+use crate::stream::{CallbackCheck, StreamKind, Streams, forbid_in_callback};
 use crate::sync::Mutex;
 use crate::trace::Trace;
-use crate::transfer::Resources;
+use crate::transfer::ContextResources;
 use crate::transfer::route::Route;
-use crate::vulkan::{Device, Wanted};
+use crate::vulkan::{Device, RequestedFeatures};
 use crate::workers::Workers;
 use heap::Heap;
-use table::Table;
+use table::ManagedTable;
 
-pub struct Options {
+pub struct ContextOptions {
     /// Empty for the default device.
     pub devices: Vec<u32>,
     pub memory_limit: Option<u64>,
     pub allow_software: bool,
     pub copy_threads: Option<usize>,
-    pub wanted: Wanted,
+    pub wanted: RequestedFeatures,
 }
 
 pub struct Context {
     /// Unique in the process.
     pub id: u64,
-    resources: Arc<Resources>,
+    resources: Arc<ContextResources>,
     streams: Arc<Streams>,
     heap: Heap,
-    managed: Mutex<Table>,
+    managed: Mutex<ManagedTable>,
     /// Held from the first eviction for a call until that call has its memory.
     evicting: Mutex<()>,
     /// `VKFERRY_SYNC`.
@@ -67,7 +67,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn create(options: Options) -> Result<Arc<Self>> {
+    pub fn create(options: ContextOptions) -> Result<Arc<Self>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let settings = Settings::from_environment()?;
         log::set_stderr_level(settings.log);
@@ -89,16 +89,16 @@ impl Context {
             opened.push(device);
         }
         let workers = Workers::new(options.copy_threads.or(settings.threads));
-        let resources = Resources::new(
-            Supply::new(opened, options.memory_limit, workers),
+        let resources = ContextResources::new(
+            StorageFactory::new(opened, options.memory_limit, workers),
             health,
             trace,
         );
         let streams = Arc::new(Streams::new(resources.clone()));
         Ok(Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
-            heap: Heap::new(resources.supply.clone(), streams.clone()),
-            managed: Mutex::new(Table::new(resources.gear.len())),
+            heap: Heap::new(resources.factory.clone(), streams.clone()),
+            managed: Mutex::new(ManagedTable::new(resources.devices.len())),
             evicting: Mutex::default(),
             resources,
             streams,
@@ -119,7 +119,7 @@ impl Context {
         self.is_closed.store(true, SeqCst);
         self.log_leaks();
         self.streams.close();
-        self.resources.supply.workers.close();
+        self.resources.factory.workers.close();
         let _ = self.resources.check();
         self.resources.trace.iter().for_each(|trace| trace.finish());
     }
@@ -144,11 +144,13 @@ impl Context {
 
     /// For the process's exit: lets pending work finish, and tells whether it did in time. Callbacks
     /// may block for ever, so what they hold up gets the earlier deadline.
-    pub fn wind_down(&self, held_deadline: Instant, deadline: Instant) -> bool {
-        let work = self.streams.frontier();
+    pub fn finish_pending_work(&self, held_deadline: Instant, deadline: Instant) -> bool {
+        let work = self.streams.pending_work();
         for point in work.iter() {
             let _ = point.watch(Some(held_deadline));
-            let _ = Clearance::default().horizon(point).watch(Some(deadline));
+            let _ = CallbackCheck::default()
+                .last_unheld(point)
+                .watch(Some(deadline));
         }
         work.is_past()
     }
@@ -160,18 +162,18 @@ impl Context {
     /// Stops every thread from calling the driver, whose own exit handlers come next.
     pub fn halt(&self) {
         self.resources.health.halt();
-        self.resources.health.await_quiet();
+        self.resources.health.await_activities();
         self.resources.trace.iter().for_each(|trace| trace.finish());
     }
 
     pub fn device_count(&self) -> usize {
-        self.resources.gear.len()
+        self.resources.devices.len()
     }
 
     pub fn device(&self, position: i32) -> Result<&Arc<Device>> {
         let device = usize::try_from(position)
             .ok()
-            .and_then(|position| self.resources.supply.devices.get(position));
+            .and_then(|position| self.resources.factory.devices.get(position));
         device.ok_or_else(|| {
             invalid!(
                 "there is no device {position} in the context, which has {}",
@@ -187,28 +189,31 @@ impl Context {
             .transpose()?;
         forbid_in_callback("synchronising")?;
         self.streams
-            .frontier_to_await(|stream| device.is_none_or(|device| stream.device == device))
+            .work_to_await(|stream| device.is_none_or(|device| stream.device == device))
             .wait()?;
         self.resources.check()
     }
 
-    pub fn create_stream(self: &Arc<Self>, device: i32, blocking: bool) -> Result<Queue> {
-        let role = if blocking {
-            Role::Blocking
+    pub fn create_stream(self: &Arc<Self>, device: i32, blocking: bool) -> Result<StreamHandle> {
+        let kind = if blocking {
+            StreamKind::Blocking
         } else {
-            Role::NonBlocking
+            StreamKind::NonBlocking
         };
         let device = self.device(device)?.position;
         self.resources.check()?;
-        Ok(Queue::new(self.clone(), self.streams.create(device, role)?))
+        Ok(StreamHandle::new(
+            self.clone(),
+            self.streams.create(device, kind)?,
+        ))
     }
 
-    pub fn destroy_stream(&self, queue: &Queue) {
+    pub fn destroy_stream(&self, queue: &StreamHandle) {
         self.streams.destroy(&queue.stream);
     }
 
     pub fn stats(&self) -> VkfStats {
-        let devices = &self.resources.supply.devices;
+        let devices = &self.resources.factory.devices;
         let bytes_migrated = self.managed.lock().bytes_migrated;
         VkfStats {
             bytes_in_use: self.heap.in_use.level(),
@@ -233,7 +238,7 @@ impl Context {
     pub fn device_stats(&self, device: i32) -> Result<VkfDeviceStats> {
         let device = self.device(device)?.position;
         Ok(VkfDeviceStats {
-            bytes_reserved: self.resources.supply.budgets[device].used(),
+            bytes_reserved: self.resources.factory.budgets[device].used(),
             ..self.managed.lock().counters[device]
         })
     }

@@ -9,14 +9,14 @@ use super::Context;
 use super::eviction::Need;
 use crate::error::{Result, invalid, unsupported};
 use crate::log::log;
-use crate::memory::{Allocation, Found, Kind, Registration, Storage};
+use crate::memory::{Allocation, Lookup, MemoryKind, Registration, Storage};
 use crate::os::areas;
 use crate::stream::forbid_in_callback;
-use crate::vulkan::View;
+use crate::vulkan::DeviceView;
 
 /// How a device's kernels reach a range.
 pub enum Reach {
-    Direct(View),
+    Direct(DeviceView),
     /// Through whichever copy the device has.
     Managed(Allocation),
 }
@@ -38,7 +38,7 @@ impl Context {
             managed => Ok(managed),
         };
         match pointer {
-            0 => Ok(Reach::Direct(View::default())),
+            0 => Ok(Reach::Direct(DeviceView::default())),
             _ => self
                 .reach_bytes(device, pointer, 1, false)
                 .or_else(|error| before().map_err(|_: crate::error::Error| error)),
@@ -47,10 +47,10 @@ impl Context {
 
     fn reach_bytes(&self, device: usize, pointer: u64, size: u64, write: bool) -> Result<Reach> {
         match self.heap.map.find(pointer, size, write)? {
-            Found::Allocated(allocation) if allocation.is_managed() => {
+            Lookup::Allocated(allocation) if allocation.is_managed() => {
                 Ok(Reach::Managed(allocation))
             }
-            Found::Allocated(Allocation { chunk, .. }) => match chunk.storage.view(device) {
+            Lookup::Allocated(Allocation { chunk, .. }) => match chunk.storage.view(device) {
                 Some(view) => Ok(Reach::Direct(
                     view.advanced(pointer - chunk.storage.pointer),
                 )),
@@ -60,15 +60,17 @@ impl Context {
                     chunk.class.device
                 )),
             },
-            Found::Foreign(stretches) => {
-                if let Some(pageable) = stretches.iter().find(|stretch| stretch.pageable) {
+            Lookup::Foreign(segments) => {
+                if let Some(pageable) = segments.iter().find(|segment| segment.pageable) {
                     return Err(invalid!(
                         "{:#x} is pageable memory, which kernels cannot reach; register it first",
                         pageable.pointer
                     ));
                 }
-                let (range, device) =
-                    (pointer..pointer + size, &self.resources.gear[device].device);
+                let (range, device) = (
+                    pointer..pointer + size,
+                    &self.resources.devices[device].device,
+                );
                 let mut view = Err(invalid!(
                     "the {size} bytes at {pointer:#x} are in several registrations, so kernels cannot reach them as one piece"
                 ));
@@ -81,7 +83,7 @@ impl Context {
     }
 
     /// How a device reaches a range from now on.
-    pub fn expose(&self, device: i32, pointer: u64, size: u64) -> Result<View> {
+    pub fn expose(&self, device: i32, pointer: u64, size: u64) -> Result<DeviceView> {
         let device = self.device(device)?.position;
         self.unless_lost(|| {
             let base = match self.reach(device, pointer, size, false)? {
@@ -91,12 +93,12 @@ impl Context {
             let mut table = self.admit(device, &mut vec![base], Need::Required)?;
             let freed = || invalid!("{pointer:#x} was freed during the call");
             let managed = table.find(base).ok_or_else(freed)?;
-            let stretch = managed.stretch(
+            let segment = managed.segment(
                 managed.location_for(device),
                 &(pointer - base..pointer - base),
             );
             table.pin(base, device);
-            stretch.place(device).view.ok_or_else(freed)
+            segment.place(device).view.ok_or_else(freed)
         })
     }
 
@@ -114,10 +116,10 @@ impl Context {
             .ok()
             .map(|_| self.heap.map.find(pointer, 1, false))
             .transpose()?;
-        if let Some(Found::Allocated(Allocation { chunk, base, size })) = found {
+        if let Some(Lookup::Allocated(Allocation { chunk, base, size })) = found {
             let class = chunk.class;
-            let is_pinned =
-                matches!(class.kind, Kind::Host | Kind::Upload) && is_pinned(&chunk.storage);
+            let is_pinned = matches!(class.kind, MemoryKind::Host | MemoryKind::Upload)
+                && is_pinned(&chunk.storage);
             return Ok(describe(
                 class.kind as u32,
                 class.device as i32,
@@ -187,16 +189,16 @@ impl Context {
         let range = areas::user_range(pointer, size)?;
         self.resources.check()?;
         let registration = match self.heap.map.find(pointer, size, false)? {
-            Found::Allocated(found) if found.chunk.class.kind == Kind::Device => {
+            Lookup::Allocated(found) if found.chunk.class.kind == MemoryKind::Device => {
                 return Err(invalid!(
                     "{pointer:#x} is device memory, which cannot be registered"
                 ));
             }
-            Found::Allocated(_) => Registration::nominal(range, read_only),
-            Found::Foreign(_) => {
+            Lookup::Allocated(_) => Registration::of_allocation(range, read_only),
+            Lookup::Foreign(_) => {
                 let neighbour = self.heap.map.neighbour_of(&range);
                 Registration::pin(
-                    &self.resources.supply,
+                    &self.resources.factory,
                     range,
                     read_only,
                     neighbour.as_deref(),

@@ -3,12 +3,12 @@
 use vkferry_abi::*;
 
 use super::eviction::Need;
-use super::migration::Use;
-use super::queue::Linger;
-use super::{Context, Queue};
+use super::migration::RangeUse;
+use super::queue::WaitUntil;
+use super::{Context, StreamHandle};
 use crate::error::{Result, invalid};
 use crate::managed::{Access, Location};
-use crate::memory::{Allocation, Found, Kind};
+use crate::memory::{Allocation, Lookup, MemoryKind};
 
 impl Context {
     /// The managed allocation that a range lies in, if it does.
@@ -23,12 +23,18 @@ impl Context {
             .then(|| self.heap.map.find(pointer, size, false))
             .transpose()?
         {
-            Some(Found::Allocated(allocation)) => Ok(Some(allocation)),
+            Some(Lookup::Allocated(allocation)) => Ok(Some(allocation)),
             _ => Ok(None),
         }
     }
 
-    pub fn prefetch(&self, queue: &Queue, pointer: u64, size: u64, location: i32) -> Result<()> {
+    pub fn prefetch(
+        &self,
+        queue: &StreamHandle,
+        pointer: u64,
+        size: u64,
+        location: i32,
+    ) -> Result<()> {
         let device = (location != VKF_LOCATION_HOST)
             .then(|| self.device(location).map(|device| device.position));
         let device = device
@@ -42,7 +48,7 @@ impl Context {
 
     pub fn acquire_host(
         &self,
-        queue: &Queue,
+        queue: &StreamHandle,
         pointer: u64,
         size: u64,
         access: Access,
@@ -52,10 +58,10 @@ impl Context {
                 .allocation_at(pointer, size)?
                 .map(|found| (found.base, found.chunk.class.kind))
             {
-                Some((base, Kind::Managed)) => {
+                Some((base, MemoryKind::Managed)) => {
                     self.bring(queue, base, (pointer, size), None, Some(access))
                 }
-                Some((_, Kind::Device)) => Err(invalid!(
+                Some((_, MemoryKind::Device)) => Err(invalid!(
                     "{pointer:#x} is device memory, which the host cannot acquire; copy it instead"
                 )),
                 _ => Ok(()),
@@ -66,7 +72,7 @@ impl Context {
     /// Makes a range valid on a device or the host, and grants the host `access` to it.
     fn bring(
         &self,
-        queue: &Queue,
+        queue: &StreamHandle,
         base: u64,
         (pointer, size): (u64, u64),
         device: Option<usize>,
@@ -77,14 +83,14 @@ impl Context {
             Some(device) => self.admit(device, &mut vec![base], Need::Required)?,
             None => self.managed.lock(),
         };
-        let mut entrance = queue.stream.lock()?;
+        let mut guard = queue.stream.lock()?;
         let Some(allocation) = self.managed_at(pointer, size)? else {
             return Ok(());
         };
         let location = device.map_or(Location::Host, |device| {
             table.get(allocation.base).location_for(device)
         });
-        let uses = [Use::new(
+        let uses = [RangeUse::new(
             &allocation,
             pointer,
             size,
@@ -92,7 +98,7 @@ impl Context {
             location,
         )];
         table.prepare(
-            &mut entrance,
+            &mut guard,
             &uses,
             if access.is_some() {
                 "acquire"
@@ -101,10 +107,10 @@ impl Context {
             },
         )?;
         if device.is_none() {
-            table.commit(&uses, &entrance.record());
+            table.commit(&uses, &guard.record());
         }
         drop(table);
-        self.leave(entrance, Linger::No)
+        self.leave(guard, WaitUntil::No)
     }
 
     pub fn residency(&self, pointer: u64, size: u64) -> Result<VkfResidency> {

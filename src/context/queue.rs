@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use super::Context;
 use crate::error::Result;
-use crate::stream::{Callback, Clearance, Entrance, Stream, forbid_in_callback, is_in_callback};
+use crate::stream::{
+    Callback, CallbackCheck, EnqueueGuard, Stream, forbid_in_callback, is_in_callback,
+};
 
 /// Aligned so that the reference counts of different threads' streams share no cache line.
 #[repr(align(128))]
-pub struct Queue {
+pub struct StreamHandle {
     pub context: Arc<Context>,
     pub(super) stream: Arc<Stream>,
 }
 
-impl Queue {
+impl StreamHandle {
     pub(super) fn new(context: Arc<Context>, stream: Arc<Stream>) -> Self {
         Self { context, stream }
     }
@@ -28,10 +30,10 @@ impl Queue {
 
     pub fn synchronize(&self) -> Result<()> {
         forbid_in_callback("synchronising")?;
-        let mut entrance = self.stream.lock()?;
-        entrance.rest();
-        let last = entrance.last();
-        drop(entrance);
+        let mut guard = self.stream.lock()?;
+        guard.end_burst();
+        let last = guard.last();
+        drop(guard);
         self.stream.wait(last)
     }
 
@@ -43,18 +45,18 @@ impl Queue {
     /// A lost context takes callbacks too, since that is how some callers learn of the loss.
     pub fn callback(&self, callback: Callback) -> Result<()> {
         let health = &self.context.resources.health;
-        let mut entrance = match self.stream.enter() {
+        let mut guard = match self.stream.enter() {
             Err(_) if health.is_lost() && !health.is_halted() => self.stream.lock()?,
-            entrance => entrance?,
+            guard => guard?,
         };
-        entrance.push_callback(callback);
+        guard.push_callback(callback);
         Ok(())
     }
 }
 
 /// How long a call waits for what it has enqueued.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Linger {
+pub enum WaitUntil {
     No,
     /// Until the CPU has done its part, which is all that touches pageable memory.
     UntilIssued,
@@ -64,20 +66,22 @@ pub enum Linger {
 impl Context {
     /// Ends a call that has enqueued something.
     #[inline]
-    pub(super) fn leave(&self, entrance: Entrance, linger: Linger) -> Result<()> {
-        if linger == Linger::No && !self.is_synchronous {
+    pub(super) fn leave(&self, guard: EnqueueGuard, wait_until: WaitUntil) -> Result<()> {
+        if wait_until == WaitUntil::No && !self.is_synchronous {
             return Ok(());
         }
-        self.leave_and_wait(entrance, linger)
+        self.leave_and_wait(guard, wait_until)
     }
 
-    fn leave_and_wait(&self, mut entrance: Entrance, linger: Linger) -> Result<()> {
-        entrance.rest();
-        let point = entrance.record();
-        drop(entrance);
-        match linger {
-            Linger::No if is_in_callback() || !Clearance::default().admits(&point) => Ok(()),
-            Linger::UntilIssued if !self.is_synchronous => point.wait_until_issued(),
+    fn leave_and_wait(&self, mut guard: EnqueueGuard, wait_until: WaitUntil) -> Result<()> {
+        guard.end_burst();
+        let point = guard.record();
+        drop(guard);
+        match wait_until {
+            WaitUntil::No if is_in_callback() || !CallbackCheck::default().is_unheld(&point) => {
+                Ok(())
+            }
+            WaitUntil::UntilIssued if !self.is_synchronous => point.wait_until_issued(),
             _ => point.wait(),
         }
     }

@@ -9,13 +9,13 @@ use vkferry_abi::*;
 use super::heap::Heap;
 use crate::error::Result;
 use crate::managed::{Hazards, Location, Validity};
-use crate::memory::{Block, Chunk, Class, Kind, Request, Storage, Stretch};
-use crate::stream::{Frontier, Point};
-use crate::transfer::{Claim, Resources};
+use crate::memory::{AllocationRequest, Block, Chunk, MemoryClass, MemoryKind, Segment, Storage};
+use crate::stream::{StreamPoint, WaitSet};
+use crate::transfer::{ContextResources, LeaseReservation};
 
-pub struct Table {
+pub struct ManagedTable {
     /// By their pointers.
-    allocations: HashMap<u64, Managed>,
+    allocations: HashMap<u64, ManagedAllocation>,
     /// For each device, the allocations whose replicas there can be evicted, by their last use.
     by_use: Vec<BTreeMap<u64, u64>>,
     clock: u64,
@@ -23,7 +23,7 @@ pub struct Table {
     pub bytes_migrated: u64,
 }
 
-pub struct Managed {
+pub struct ManagedAllocation {
     pub pointer: u64,
     pub size: u64,
     alignment: u64,
@@ -32,8 +32,8 @@ pub struct Managed {
     pub host_sharers: u64,
     pub replicas: Vec<Replica>,
     pub validity: Validity,
-    pub hazards: Hazards<Point>,
-    pub users: Frontier,
+    pub hazards: Hazards<StreamPoint>,
+    pub users: WaitSet,
 }
 
 /// A device's copy of a whole allocation.
@@ -45,13 +45,16 @@ pub struct Replica {
     block: Option<Block>,
     /// `None` if it must stay put.
     last_use: Option<u64>,
-    pub users: Frontier,
-    _staging: Option<Claim>,
+    pub users: WaitSet,
+    _staging: Option<LeaseReservation>,
 }
 
 impl Replica {
-    pub fn free(self, heap: &Heap, fence: Frontier) {
-        let (class, block) = (Class::plain(self.device, Kind::Device), self.block);
+    pub fn free(self, heap: &Heap, fence: WaitSet) {
+        let (class, block) = (
+            MemoryClass::plain(self.device, MemoryKind::Device),
+            self.block,
+        );
         // The chunk can be released only when nothing refers to its storage.
         drop(self);
         if let Some(block) = block {
@@ -60,7 +63,7 @@ impl Replica {
     }
 }
 
-impl Managed {
+impl ManagedAllocation {
     pub fn replica(&self, device: usize) -> Option<&Replica> {
         self.replicas
             .iter()
@@ -84,7 +87,7 @@ impl Managed {
     }
 
     /// A range of one copy, which exists.
-    pub fn stretch(&self, location: Location, range: &Range<u64>) -> Stretch {
+    pub fn segment(&self, location: Location, range: &Range<u64>) -> Segment {
         let (storage, pointer) = match location {
             Location::Host => (&self.host, self.pointer),
             Location::Device(device) => {
@@ -92,11 +95,11 @@ impl Managed {
                 (&replica.storage, replica.pointer)
             }
         };
-        Stretch::within(storage, pointer + range.start, range.end - range.start)
+        Segment::within(storage, pointer + range.start, range.end - range.start)
     }
 
     /// Keeps a copy's memory until `point`.
-    pub fn note_user(&mut self, location: Location, point: &Point) {
+    pub fn note_user(&mut self, location: Location, point: &StreamPoint) {
         self.users.add(point);
         if let Location::Device(device) = location
             && let Some(replica) = self.replica_mut(device)
@@ -107,19 +110,19 @@ impl Managed {
 }
 
 /// Secures what migrations to and from a device need, so that they cannot fail half-way.
-fn secure_migrations(
-    resources: &Resources,
+fn reserve_migrations(
+    resources: &ContextResources,
     host: &Storage,
     device: usize,
-) -> Result<Option<Claim>> {
-    let gear = &resources.gear[device];
-    gear.secure()?;
-    (resources.gear.len() > 1 || host.view(device).is_none())
-        .then(|| gear.secure_staging())
+) -> Result<Option<LeaseReservation>> {
+    let on_device = &resources.devices[device];
+    on_device.reserve_commands()?;
+    (resources.devices.len() > 1 || host.view(device).is_none())
+        .then(|| on_device.reserve_staging())
         .transpose()
 }
 
-impl Table {
+impl ManagedTable {
     pub fn new(devices: usize) -> Self {
         Self {
             allocations: HashMap::new(),
@@ -132,49 +135,49 @@ impl Table {
 
     pub fn insert(
         &mut self,
-        resources: &Resources,
+        resources: &ContextResources,
         chunk: &Chunk,
         block: Block,
         alignment: u64,
     ) -> Result<()> {
         let (host, home) = (&chunk.storage, chunk.class.device);
-        let twin = chunk.twin.as_ref().map(|twin| {
-            secure_migrations(resources, host, home).map(|staging| Replica {
+        let replica = chunk.replica.as_ref().map(|replica| {
+            reserve_migrations(resources, host, home).map(|staging| Replica {
                 device: home,
-                storage: twin.clone(),
+                storage: replica.clone(),
                 pointer: block.pointer,
                 block: None,
                 last_use: None,
-                users: Frontier::default(),
+                users: WaitSet::default(),
                 _staging: staging,
             })
         });
         let shares_host = |device: &usize| match *device == home && chunk.class.same_address {
-            true => chunk.twin.is_none(),
+            true => chunk.replica.is_none(),
             false => {
-                resources.gear[*device].device.has(VKF_DEVICE_UNIFIED)
+                resources.devices[*device].device.has(VKF_DEVICE_UNIFIED)
                     && host.view(*device).is_some()
             }
         };
-        let managed = Managed {
+        let managed = ManagedAllocation {
             pointer: block.pointer,
             size: block.size,
             alignment,
             host: host.clone(),
-            host_sharers: (0..resources.gear.len())
+            host_sharers: (0..resources.devices.len())
                 .filter(shares_host)
                 .map(|device| 1 << device)
                 .sum(),
-            replicas: twin.transpose()?.into_iter().collect(),
+            replicas: replica.transpose()?.into_iter().collect(),
             validity: Validity::new(block.size),
             hazards: Hazards::new(),
-            users: Frontier::default(),
+            users: WaitSet::default(),
         };
         self.allocations.insert(block.pointer, managed);
         Ok(())
     }
 
-    pub fn remove(&mut self, pointer: u64) -> Option<Managed> {
+    pub fn remove(&mut self, pointer: u64) -> Option<ManagedAllocation> {
         let managed = self.allocations.remove(&pointer)?;
         for replica in &managed.replicas {
             self.unlist(replica.device, replica.last_use);
@@ -189,16 +192,16 @@ impl Table {
     }
 
     /// For an allocation that was looked up without the table's lock, and may be gone.
-    pub fn find(&self, pointer: u64) -> Option<&Managed> {
+    pub fn find(&self, pointer: u64) -> Option<&ManagedAllocation> {
         self.allocations.get(&pointer)
     }
 
     /// For an allocation that was looked up under the table's lock.
-    pub fn get(&self, pointer: u64) -> &Managed {
+    pub fn get(&self, pointer: u64) -> &ManagedAllocation {
         &self.allocations[&pointer]
     }
 
-    pub fn get_mut(&mut self, pointer: u64) -> &mut Managed {
+    pub fn get_mut(&mut self, pointer: u64) -> &mut ManagedAllocation {
         self.allocations
             .get_mut(&pointer)
             .expect("a live managed allocation is in the table")
@@ -207,7 +210,7 @@ impl Table {
     /// Gives a device the copy of an allocation that it needs, if there is room without waiting.
     pub fn provide(
         &mut self,
-        resources: &Resources,
+        resources: &ContextResources,
         heap: &Heap,
         pointer: u64,
         device: usize,
@@ -216,8 +219,8 @@ impl Table {
             return Ok(());
         };
         if managed.lacks_replica(device) {
-            let staging = secure_migrations(resources, &managed.host, device)?;
-            let request = Request::replica(device, managed.size, managed.alignment);
+            let staging = reserve_migrations(resources, &managed.host, device)?;
+            let request = AllocationRequest::replica(device, managed.size, managed.alignment);
             let (storage, block) = heap.take(&request, None, |chunk, block| {
                 (chunk.storage.clone(), block)
             })?;
@@ -227,7 +230,7 @@ impl Table {
                 pointer: block.pointer,
                 block: Some(block),
                 last_use: Some(0),
-                users: Frontier::default(),
+                users: WaitSet::default(),
                 _staging: staging,
             });
         }
@@ -252,7 +255,7 @@ impl Table {
     }
 
     /// Least recently used first.
-    pub fn evictable(&self, device: usize) -> impl Iterator<Item = &Managed> {
+    pub fn evictable(&self, device: usize) -> impl Iterator<Item = &ManagedAllocation> {
         self.by_use[device]
             .values()
             .map(|&pointer| self.get(pointer))

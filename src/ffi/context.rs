@@ -7,16 +7,16 @@ use super::guard::{call, call_release};
 use super::handles::{self, CONTEXTS};
 use super::pointers::{self, Out, OutStruct, check_flags, check_reserved};
 use super::properties;
-use crate::context::{Context, Options};
+use crate::context::{Context, ContextOptions};
 use crate::error::{Result, invalid};
 use crate::transfer::route::Route;
-use crate::vulkan::Wanted;
+use crate::vulkan::RequestedFeatures;
 
 const MAX_WANTED: u32 = 1024;
 
 /// # Safety
 /// The descriptor's pointers are NULL or point at what its counts say.
-unsafe fn read_options(desc: &VkfContextDesc) -> Result<Options> {
+unsafe fn read_options(desc: &VkfContextDesc) -> Result<ContextOptions> {
     check_flags(desc.flags, VKF_CONTEXT_NO_SOFTWARE, "context")?;
     check_reserved(desc.reserved, "VkfContextDesc")?;
     // SAFETY: by this function's contract.
@@ -42,7 +42,7 @@ unsafe fn read_options(desc: &VkfContextDesc) -> Result<Options> {
             )?,
         )
     };
-    let mut wanted = Wanted::default();
+    let mut wanted = RequestedFeatures::default();
     for &name in extensions {
         // SAFETY: each name is NULL or a C string.
         let name =
@@ -61,7 +61,7 @@ unsafe fn read_options(desc: &VkfContextDesc) -> Result<Options> {
         }?;
         wanted.add_features(bytes)?;
     }
-    Ok(Options {
+    Ok(ContextOptions {
         devices: devices.to_vec(),
         memory_limit: (desc.memory_limit != 0).then_some(desc.memory_limit),
         allow_software: desc.flags & VKF_CONTEXT_NO_SOFTWARE == 0,

@@ -24,7 +24,7 @@ struct MainThread;
 
 impl Drop for MainThread {
     fn drop(&mut self) {
-        wind_down();
+        finish_pending_work();
     }
 }
 
@@ -49,15 +49,15 @@ pub fn watch() {
 }
 
 extern "C" fn at_exit() {
-    wind_down();
+    finish_pending_work();
     for_each_context(Context::halt);
     HAS_BEGUN.store(true, Relaxed);
 }
 
-fn wind_down() {
+fn finish_pending_work() {
     let start = Instant::now();
     for_each_context(|context| {
-        if !context.wind_down(start + GRACE_FOR_CALLBACKS, start + GRACE) {
+        if !context.finish_pending_work(start + GRACE_FOR_CALLBACKS, start + GRACE) {
             context.halt();
         }
     });

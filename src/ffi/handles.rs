@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use vkferry_abi::*;
 
-use crate::context::{Context, Event, Kernel, Queue};
+use crate::context::{Context, Event, Kernel, StreamHandle};
 use crate::error::{Error, Result, failure, out_of_memory};
 
 const INDEX_BITS: u32 = VKF_MAX_EVENTS.ilog2();
@@ -18,29 +18,29 @@ const NAMES: [&str; 4] = ["context", "stream", "event", "kernel"];
 /// Added to the index of a name. No address has such a top byte.
 const FIRST_TAG: u64 = 0xc4;
 
-pub static CONTEXTS: Table<VkfContext, Context, 0> = Table::new();
-pub static STREAMS: Table<VkfStream, Queue, 1> = Table::new();
-pub static EVENTS: Table<VkfEvent, Event, 2> = Table::new();
-pub static KERNELS: Table<VkfKernel, Kernel, 3> = Table::new();
+pub static CONTEXTS: HandleTable<VkfContext, Context, 0> = HandleTable::new();
+pub static STREAMS: HandleTable<VkfStream, StreamHandle, 1> = HandleTable::new();
+pub static EVENTS: HandleTable<VkfEvent, Event, 2> = HandleTable::new();
+pub static KERNELS: HandleTable<VkfKernel, Kernel, 3> = HandleTable::new();
 
-pub struct Table<H, T, const KIND: usize> {
-    pages: [OnceLock<Box<[Slot<T>]>>; PAGES],
+pub struct HandleTable<H, T, const KIND: usize> {
+    pages: [OnceLock<Box<[HandleSlot<T>]>>; PAGES],
     /// The free slots, oldest first, and how many slots there are.
     free: Mutex<(VecDeque<usize>, usize)>,
     handle_type: PhantomData<fn(H)>,
 }
 
 #[repr(align(128))]
-struct Slot<T>(RwLock<Tenancy<T>>);
+struct HandleSlot<T>(RwLock<SlotState<T>>);
 
-struct Tenancy<T> {
+struct SlotState<T> {
     generation: u32,
     /// The id of the object's context, or 0.
     parent: u64,
     object: Option<Arc<T>>,
 }
 
-impl<H, T, const KIND: usize> Table<H, T, KIND> {
+impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
     const fn new() -> Self {
         Self {
             pages: [const { OnceLock::new() }; PAGES],
@@ -57,7 +57,7 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
     }
 
     #[inline]
-    fn slot_of(&self, handle: *mut H) -> Option<(usize, &RwLock<Tenancy<T>>)> {
+    fn slot_of(&self, handle: *mut H) -> Option<(usize, &RwLock<SlotState<T>>)> {
         let index = handle as usize % VKF_MAX_EVENTS as usize;
         Some((index, &self.pages[index / PAGE].get()?[index % PAGE].0))
     }
@@ -90,11 +90,11 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
     #[inline]
     pub fn peek<R>(&self, handle: *mut H, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
         let seen = self.slot_of(handle).and_then(|(index, slot)| {
-            let tenancy = slot.read().unwrap_or_else(PoisonError::into_inner);
-            tenancy
+            let state = slot.read().unwrap_or_else(PoisonError::into_inner);
+            state
                 .object
                 .as_ref()
-                .filter(|_| Self::handle(index, tenancy.generation) == handle)
+                .filter(|_| Self::handle(index, state.generation) == handle)
                 .map(look)
         });
         seen.ok_or_else(|| Self::refuse(handle))
@@ -139,7 +139,7 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
         };
         drop(free);
         let vacant = || {
-            Slot(RwLock::new(Tenancy {
+            HandleSlot(RwLock::new(SlotState {
                 generation: 0,
                 parent: 0,
                 object: None,
@@ -147,18 +147,18 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
         };
         let page = self.pages[index / PAGE]
             .get_or_init(|| std::iter::repeat_with(vacant).take(PAGE).collect());
-        let mut tenancy = page[index % PAGE]
+        let mut state = page[index % PAGE]
             .0
             .write()
             .unwrap_or_else(PoisonError::into_inner);
-        (tenancy.parent, tenancy.object) = (parent, Some(object));
-        Ok(Self::handle(index, tenancy.generation))
+        (state.parent, state.object) = (parent, Some(object));
+        Ok(Self::handle(index, state.generation))
     }
 
     pub fn remove(&self, handle: *mut H) -> Result<Arc<T>> {
         let removed = self.slot_of(handle).and_then(|(index, slot)| {
-            self.vacate(index, slot, |tenancy| {
-                Self::handle(index, tenancy.generation) == handle
+            self.vacate(index, slot, |state| {
+                Self::handle(index, state.generation) == handle
             })
         });
         removed.ok_or_else(|| Self::refuse(handle))
@@ -167,17 +167,17 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
     fn vacate(
         &self,
         index: usize,
-        slot: &RwLock<Tenancy<T>>,
-        is_meant: impl Fn(&Tenancy<T>) -> bool,
+        slot: &RwLock<SlotState<T>>,
+        is_meant: impl Fn(&SlotState<T>) -> bool,
     ) -> Option<Arc<T>> {
-        let mut tenancy = slot.write().unwrap_or_else(PoisonError::into_inner);
-        let object = if is_meant(&tenancy) {
-            tenancy.object.take()?
+        let mut state = slot.write().unwrap_or_else(PoisonError::into_inner);
+        let object = if is_meant(&state) {
+            state.object.take()?
         } else {
             return None;
         };
-        tenancy.generation = tenancy.generation.wrapping_add(1);
-        drop(tenancy);
+        state.generation = state.generation.wrapping_add(1);
+        drop(state);
         self.free
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -186,7 +186,7 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
         Some(object)
     }
 
-    fn slots(&self) -> impl Iterator<Item = (usize, &RwLock<Tenancy<T>>)> {
+    fn slots(&self) -> impl Iterator<Item = (usize, &RwLock<SlotState<T>>)> {
         let count = self.free.lock().unwrap_or_else(PoisonError::into_inner).1;
         (0..count).filter_map(|index| self.slot_of(index as *mut H))
     }
@@ -204,7 +204,7 @@ impl<H, T, const KIND: usize> Table<H, T, KIND> {
 
     fn remove_children_of(&self, context: &Context) {
         for (index, slot) in self.slots() {
-            self.vacate(index, slot, |tenancy| tenancy.parent == context.id);
+            self.vacate(index, slot, |state| state.parent == context.id);
         }
     }
 }

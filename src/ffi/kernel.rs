@@ -8,7 +8,7 @@ use super::guard::{call, call_release};
 use super::handles::{CONTEXTS, KERNELS, STREAMS};
 use super::pointers::{self, Out, check_reserved};
 use crate::context::Kernel;
-use crate::kernel::Source;
+use crate::kernel::KernelSource;
 
 const MAX_CONSTANTS: u32 = 4096;
 
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn vkf_kernel_create(
         let (out, source) = unsafe {
             let desc = pointers::read_struct(desc)?;
             check_reserved(desc.reserved, "VkfKernelDesc")?;
-            let source = Source {
+            let source = KernelSource {
                 spirv: pointers::array(
                     desc.spirv.cast::<u8>(),
                     desc.spirv_size,

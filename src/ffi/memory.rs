@@ -8,7 +8,7 @@ use super::guard::{call, call_release};
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{Out, OutStruct, check_flags};
 use crate::managed::Access;
-use crate::memory::Request;
+use crate::memory::AllocationRequest;
 
 /// Allocates `size` bytes of a VKF_MEMORY_* kind for a device; 0 bytes give NULL. `alignment` is a
 /// power of two up to 2 MiB, and 0 means 256. The contents are undefined. When memory is short it
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn vkf_mem_alloc(
         let context = CONTEXTS.get(context)?;
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
-        let request = Request::new(
+        let request = AllocationRequest::new(
             context.device(device)?.position,
             kind,
             size,
@@ -61,7 +61,7 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
-        let request = Request::new(stream.device(), kind, size, alignment, flags)?;
+        let request = AllocationRequest::new(stream.device(), kind, size, alignment, flags)?;
         out.put(stream.context.allocate_on(&stream, &request)? as *mut c_void)
     })
 }
@@ -94,8 +94,9 @@ pub unsafe extern "C" fn vkf_mem_alloc_pitched(
         // SAFETY: the caller passes NULL or places for the results.
         let (out, out_pitch) =
             unsafe { (Out::new(out, "out")?, Out::new(out_pitch, "out_pitch")?) };
-        let (pitch, size) = Request::pitched_size(width, rows)?;
-        let request = Request::new(context.device(device)?.position, kind, size, 0, flags)?;
+        let (pitch, size) = AllocationRequest::pitched_size(width, rows)?;
+        let request =
+            AllocationRequest::new(context.device(device)?.position, kind, size, 0, flags)?;
         out.put(context.allocate(&request)? as *mut c_void)?;
         out_pitch.put(pitch)
     })

@@ -10,7 +10,7 @@ use vkferry_abi::VkfConstant;
 pub use arguments::Arguments;
 
 /// What a kernel is made from.
-pub struct Source<'a> {
+pub struct KernelSource<'a> {
     pub spirv: &'a [u8],
     pub entry_point: &'a CStr,
     pub constants: &'a [VkfConstant],

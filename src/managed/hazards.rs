@@ -6,30 +6,30 @@ use rangemap::RangeMap;
 use smallvec::SmallVec;
 
 use super::{Location, clip};
-use crate::stream::{Frontier, Moment};
+use crate::stream::{TimelinePoint, WaitSet};
 
 /// Finished uses are swept out when the map has grown to twice its size and this much.
 const SWEEP_SLACK: usize = 64;
 
 pub struct Hazards<M> {
-    uses: RangeMap<u64, Uses<M>>,
+    uses: RangeMap<u64, PendingUses<M>>,
     sweep_at: usize,
 }
 
 /// Those of one range, since its last write.
 #[derive(Clone, PartialEq, Eq)]
-struct Uses<M> {
+struct PendingUses<M> {
     writer: Option<M>,
-    readers: Frontier<M>,
+    readers: WaitSet<M>,
     /// Migrations, by where they go.
     arrivals: Vec<(Location, M)>,
 }
 
-impl<M: Moment> Uses<M> {
+impl<M: TimelinePoint> PendingUses<M> {
     fn after(writer: Option<M>) -> Self {
         Self {
             writer,
-            readers: Frontier::default(),
+            readers: WaitSet::default(),
             arrivals: Vec::new(),
         }
     }
@@ -38,11 +38,11 @@ impl<M: Moment> Uses<M> {
         self.arrivals
             .iter()
             .find(|(to, _)| *to == at)
-            .map(|(_, moment)| moment)
+            .map(|(_, point)| point)
     }
 
     fn all(&self) -> impl Iterator<Item = &M> {
-        let arrivals = self.arrivals.iter().map(|(_, moment)| moment);
+        let arrivals = self.arrivals.iter().map(|(_, point)| point);
         self.writer
             .iter()
             .chain(self.readers.iter())
@@ -50,7 +50,7 @@ impl<M: Moment> Uses<M> {
     }
 }
 
-impl<M: Moment> Hazards<M> {
+impl<M: TimelinePoint> Hazards<M> {
     pub fn new() -> Self {
         Self {
             uses: RangeMap::new(),
@@ -59,18 +59,18 @@ impl<M: Moment> Hazards<M> {
     }
 
     /// Adds what a read of a location's copy must wait for. A migration reads its source.
-    pub fn before_read(&self, range: &Range<u64>, at: Location, awaited: &mut Frontier<M>) {
+    pub fn before_read(&self, range: &Range<u64>, at: Location, awaited: &mut WaitSet<M>) {
         for (_, uses) in self.uses.overlapping(range) {
             uses.writer
                 .iter()
                 .chain(uses.arrival(at))
-                .for_each(|moment| awaited.add(moment));
+                .for_each(|point| awaited.add(point));
         }
     }
 
-    pub fn before_write(&self, range: &Range<u64>, awaited: &mut Frontier<M>) {
+    pub fn before_write(&self, range: &Range<u64>, awaited: &mut WaitSet<M>) {
         for (_, uses) in self.uses.overlapping(range) {
-            uses.all().for_each(|moment| awaited.add(moment));
+            uses.all().for_each(|point| awaited.add(point));
         }
     }
 
@@ -81,32 +81,35 @@ impl<M: Moment> Hazards<M> {
             .all(|(_, uses)| uses.arrival(at).is_none_or(M::is_past))
     }
 
-    pub fn read(&mut self, range: &Range<u64>, moment: &M) {
-        self.change(range, |uses| uses.readers.add(moment));
+    pub fn read(&mut self, range: &Range<u64>, point: &M) {
+        self.change(range, |uses| uses.readers.add(point));
     }
 
-    pub fn written(&mut self, range: &Range<u64>, moment: &M) {
+    pub fn written(&mut self, range: &Range<u64>, point: &M) {
         self.uses
-            .insert(range.clone(), Uses::after(Some(moment.clone())));
+            .insert(range.clone(), PendingUses::after(Some(point.clone())));
         self.sweep();
     }
 
-    pub fn migrated(&mut self, range: &Range<u64>, to: Location, moment: &M) {
+    pub fn migrated(&mut self, range: &Range<u64>, to: Location, point: &M) {
         self.change(range, |uses| {
             // An earlier migration to an evicted copy still reads its source.
             if let Some(at) = uses.arrivals.iter().position(|(earlier, _)| *earlier == to) {
                 uses.readers.add(&uses.arrivals.swap_remove(at).1);
             }
-            uses.arrivals.push((to, moment.clone()));
+            uses.arrivals.push((to, point.clone()));
         });
     }
 
-    fn change(&mut self, range: &Range<u64>, change: impl Fn(&mut Uses<M>)) {
+    fn change(&mut self, range: &Range<u64>, change: impl Fn(&mut PendingUses<M>)) {
         let used = self
             .uses
             .overlapping(range)
             .map(|(part, uses)| (clip(part, range), uses.clone()));
-        let unused = self.uses.gaps(range).map(|gap| (gap, Uses::after(None)));
+        let unused = self
+            .uses
+            .gaps(range)
+            .map(|gap| (gap, PendingUses::after(None)));
         for (part, mut uses) in used.chain(unused).collect::<SmallVec<[_; 2]>>() {
             change(&mut uses);
             self.uses.insert(part, uses);
@@ -136,8 +139,8 @@ mod tests {
     #[derive(Clone, Debug, PartialEq, Eq)]
     struct Step(u64, u64);
 
-    impl Moment for Step {
-        fn line(&self) -> u64 {
+    impl TimelinePoint for Step {
+        fn timeline(&self) -> u64 {
             self.0
         }
 
@@ -150,12 +153,12 @@ mod tests {
         }
     }
 
-    fn lines(find: impl FnOnce(&mut Frontier<Step>)) -> Vec<u64> {
-        let mut awaited = Frontier::default();
+    fn timelines(find: impl FnOnce(&mut WaitSet<Step>)) -> Vec<u64> {
+        let mut awaited = WaitSet::default();
         find(&mut awaited);
-        let mut lines: Vec<_> = awaited.iter().map(Step::line).collect();
-        lines.sort_unstable();
-        lines
+        let mut timelines: Vec<_> = awaited.iter().map(Step::timeline).collect();
+        timelines.sort_unstable();
+        timelines
     }
 
     proptest! {
@@ -165,21 +168,21 @@ mod tests {
             let mut hazards = Hazards::new();
             // For each byte, its last write and the reads since.
             let mut model: Vec<Vec<(u64, bool)>> = vec![Vec::new(); 44];
-            for (line, (start, size, writes)) in (0..).zip(steps) {
+            for (timeline, (start, size, writes)) in (0..).zip(steps) {
                 let range = start..start + size;
                 let bytes = &mut model[start as usize..range.end as usize];
                 let mut expected: Vec<_> = bytes.iter().flatten().filter(|used| writes || used.1).map(|used| used.0).collect();
                 expected.sort_unstable();
                 expected.dedup();
                 if writes {
-                    prop_assert_eq!(lines(|awaited| hazards.before_write(&range, awaited)), expected);
-                    hazards.written(&range, &Step(line, 1));
+                    prop_assert_eq!(timelines(|awaited| hazards.before_write(&range, awaited)), expected);
+                    hazards.written(&range, &Step(timeline, 1));
                     bytes.iter_mut().for_each(Vec::clear);
                 } else {
-                    prop_assert_eq!(lines(|awaited| hazards.before_read(&range, Location::Host, awaited)), expected);
-                    hazards.read(&range, &Step(line, 1));
+                    prop_assert_eq!(timelines(|awaited| hazards.before_read(&range, Location::Host, awaited)), expected);
+                    hazards.read(&range, &Step(timeline, 1));
                 }
-                bytes.iter_mut().for_each(|uses| uses.push((line, writes)));
+                bytes.iter_mut().for_each(|uses| uses.push((timeline, writes)));
             }
         }
     }
@@ -190,12 +193,14 @@ mod tests {
         hazards.migrated(&(0..8), device, &Step(1, 1));
         hazards.migrated(&(0..8), device, &Step(2, 1));
         assert_eq!(
-            lines(|awaited| hazards.before_read(&(4..5), device, awaited)),
+            timelines(|awaited| hazards.before_read(&(4..5), device, awaited)),
             [2]
         );
-        assert!(lines(|awaited| hazards.before_read(&(4..5), Location::Host, awaited)).is_empty());
+        assert!(
+            timelines(|awaited| hazards.before_read(&(4..5), Location::Host, awaited)).is_empty()
+        );
         assert_eq!(
-            lines(|awaited| hazards.before_write(&(4..5), awaited)),
+            timelines(|awaited| hazards.before_write(&(4..5), awaited)),
             [1, 2]
         );
     }

@@ -8,7 +8,7 @@ mod hazards;
 mod validity;
 
 pub use hazards::Hazards;
-pub use validity::{Location, Move, Validity};
+pub use validity::{Location, Migration, Validity};
 
 use vkferry_abi::*;
 

@@ -16,18 +16,18 @@ pub enum Location {
 
 /// A set of locations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holders(u64);
+pub struct LocationSet(u64);
 
 /// Stale bytes, and where to get them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Move {
+pub struct Migration {
     pub range: Range<u64>,
     pub from: Location,
 }
 
-pub struct Validity(RangeMap<u64, Holders>);
+pub struct Validity(RangeMap<u64, LocationSet>);
 
-impl Holders {
+impl LocationSet {
     fn only(location: Location) -> Self {
         Self(match location {
             Location::Host => 1 << VKF_MAX_DEVICES,
@@ -58,11 +58,11 @@ impl Validity {
     pub fn new(size: u64) -> Self {
         Self(RangeMap::from_iter([(
             0..size,
-            Holders::only(Location::Host),
+            LocationSet::only(Location::Host),
         )]))
     }
 
-    fn parts(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, Holders)> {
+    fn parts(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, LocationSet)> {
         self.0
             .overlapping(range.clone())
             .map(move |(part, holders)| (clip(part, range), *holders))
@@ -74,8 +74,8 @@ impl Validity {
         range: &Range<u64>,
         to: Location,
         is_ready: impl Fn(&Range<u64>, Location) -> bool,
-    ) -> Vec<Move> {
-        let mut moves: Vec<Move> = Vec::new();
+    ) -> Vec<Migration> {
+        let mut migrations: Vec<Migration> = Vec::new();
         for (range, holders) in self
             .parts(range)
             .filter(|(_, holders)| !holders.contains(to))
@@ -84,48 +84,48 @@ impl Validity {
             let from = ready
                 .or(holders.iter().next())
                 .expect("every byte is valid somewhere");
-            match moves.last_mut() {
+            match migrations.last_mut() {
                 Some(last) if last.from == from && last.range.end == range.start => {
                     last.range.end = range.end
                 }
-                _ => moves.push(Move { range, from }),
+                _ => migrations.push(Migration { range, from }),
             }
         }
-        moves
+        migrations
     }
 
     pub fn copied(&mut self, range: &Range<u64>, to: Location) {
-        self.change(range, |holders| holders | Holders::only(to).0);
+        self.change(range, |holders| holders | LocationSet::only(to).0);
     }
 
     pub fn written(&mut self, range: &Range<u64>, at: Location) {
-        self.0.insert(range.clone(), Holders::only(at));
+        self.0.insert(range.clone(), LocationSet::only(at));
     }
 
     /// The bytes that would be lost with a location's copy.
     pub fn only_at(&self, location: Location) -> impl Iterator<Item = Range<u64>> {
         self.0
             .iter()
-            .filter(move |(_, holders)| **holders == Holders::only(location))
+            .filter(move |(_, holders)| **holders == LocationSet::only(location))
             .map(|(part, _)| part.clone())
     }
 
     /// Nothing is `only_at` the location any more.
     pub fn forget(&mut self, location: Location) {
         self.change(&(0..u64::MAX), |holders| {
-            holders & !Holders::only(location).0
+            holders & !LocationSet::only(location).0
         });
     }
 
     fn change(&mut self, range: &Range<u64>, change: impl Fn(u64) -> u64) {
         for (part, holders) in self.parts(range).collect::<SmallVec<[_; 4]>>() {
-            self.0.insert(part, Holders(change(holders.0)));
+            self.0.insert(part, LocationSet(change(holders.0)));
         }
     }
 
     /// The locations that hold every byte of a range.
-    pub fn holders(&self, range: &Range<u64>) -> Holders {
-        Holders(
+    pub fn holders(&self, range: &Range<u64>) -> LocationSet {
+        LocationSet(
             self.parts(range)
                 .fold(u64::MAX, |common, (_, holders)| common & holders.0),
         )
@@ -163,7 +163,7 @@ mod tests {
 
     impl Model {
         fn fetch(&mut self, range: &Range<u64>, to: usize) {
-            for Move { range, from } in self
+            for Migration { range, from } in self
                 .validity
                 .plan(range, LOCATIONS[to], |_, from| from != LOCATIONS[1])
             {

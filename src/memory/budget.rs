@@ -7,12 +7,12 @@ use crate::error::{Result, out_of_memory};
 
 /// A level and its peak.
 #[derive(Default)]
-pub struct Meter {
+pub struct PeakCounter {
     level: AtomicU64,
     peak: AtomicU64,
 }
 
-impl Meter {
+impl PeakCounter {
     #[inline]
     pub fn add(&self, bytes: u64) {
         let level = self.level.fetch_add(bytes, Relaxed) + bytes;
@@ -47,7 +47,7 @@ pub struct Budget {
 }
 
 /// A part of a budget, given back on drop.
-pub struct Charge(Arc<Budget>, u64);
+pub struct BudgetCharge(Arc<Budget>, u64);
 
 impl Budget {
     pub fn new(device: usize, limit: u64) -> Arc<Self> {
@@ -63,10 +63,10 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
-    pub fn charge(self: &Arc<Self>, bytes: u64) -> Result<Charge> {
+    pub fn charge(self: &Arc<Self>, bytes: u64) -> Result<BudgetCharge> {
         let within = |used: u64| Some(used + bytes).filter(|&sum| sum <= self.limit);
         match self.used.fetch_update(Relaxed, Relaxed, within) {
-            Ok(_) => Ok(Charge(self.clone(), bytes)),
+            Ok(_) => Ok(BudgetCharge(self.clone(), bytes)),
             Err(used) => Err(out_of_memory!(
                 "{used} of device {}'s {} bytes are taken",
                 self.device,
@@ -76,7 +76,7 @@ impl Budget {
     }
 }
 
-impl Drop for Charge {
+impl Drop for BudgetCharge {
     fn drop(&mut self) {
         self.0.used.fetch_sub(self.1, Relaxed);
     }

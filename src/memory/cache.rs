@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{AddressMap, Chunk, Kind, Place};
+use super::{AddressMap, Chunk, MemoryKind, Place};
 
 const CAPACITY: usize = 24;
 
@@ -12,14 +12,14 @@ const CAPACITY: usize = 24;
 pub struct LookupCache {
     /// The start and size of each entry, kept apart so that a search reads little.
     extents: Vec<(u64, u64)>,
-    entries: Vec<Entry>,
+    entries: Vec<CacheEntry>,
     next_victim: usize,
 }
 
-struct Entry {
+struct CacheEntry {
     place: Place,
     writable: bool,
-    is_ordinary: bool,
+    is_direct: bool,
     chunk: Option<Arc<Chunk>>,
 }
 
@@ -50,7 +50,7 @@ impl LookupCache {
                 .map(|(offset, size)| offset + size)?,
             None => length,
         };
-        (size <= end - offset && entry.is_ordinary && (entry.writable || !write))
+        (size <= end - offset && entry.is_direct && (entry.writable || !write))
             .then_some((&entry.place, offset))
     }
 
@@ -66,11 +66,11 @@ impl LookupCache {
             .extents
             .iter()
             .position(|&(start, size)| pointer.wrapping_sub(start) < size);
-        known.or_else(|| self.learn(map, device, pointer))
+        known.or_else(|| self.insert(map, device, pointer))
     }
 
     #[inline(never)]
-    fn learn(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<usize> {
+    fn insert(&mut self, map: &AddressMap, device: usize, pointer: u64) -> Option<usize> {
         let (extent, place, writable, chunk) = match map.chunk_at(pointer) {
             Some(chunk) => (
                 (chunk.storage.pointer, chunk.storage.size),
@@ -79,10 +79,10 @@ impl LookupCache {
                 Some(chunk),
             ),
             None => {
-                let (stretch, writable) = map.registered_at(pointer)?;
+                let (segment, writable) = map.registered_at(pointer)?;
                 (
-                    (stretch.pointer, stretch.size),
-                    stretch.place(device),
+                    (segment.pointer, segment.size),
+                    segment.place(device),
                     writable,
                     None,
                 )
@@ -90,13 +90,12 @@ impl LookupCache {
         };
         let is_managed = chunk
             .as_ref()
-            .is_some_and(|chunk| chunk.class.kind == Kind::Managed);
-        let is_ordinary =
-            !is_managed && place.owner.is_none_or(|owner| usize::from(owner) == device);
-        let entry = Entry {
+            .is_some_and(|chunk| chunk.class.kind == MemoryKind::Managed);
+        let is_direct = !is_managed && place.owner.is_none_or(|owner| usize::from(owner) == device);
+        let entry = CacheEntry {
             place,
             writable,
-            is_ordinary,
+            is_direct,
             chunk,
         };
         if self.entries.len() < CAPACITY {

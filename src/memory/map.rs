@@ -11,7 +11,7 @@ use rangemap::RangeMap;
 use smallvec::SmallVec;
 use vkferry_abi::*;
 
-use super::{Class, Kind, Occupancy, Registration, Storage, Stretch};
+use super::{MemoryClass, MemoryKind, Occupancy, Registration, Segment, Storage};
 use crate::error::{Error, Result, failure, invalid, out_of_memory};
 use crate::os::areas;
 use crate::sync::RwLock;
@@ -21,12 +21,12 @@ static EXCLUSIVE: std::sync::RwLock<BTreeMap<u64, u64>> = std::sync::RwLock::new
 
 /// A slab, or one large allocation.
 pub struct Chunk {
-    pub class: Class,
+    pub class: MemoryClass,
     /// Its index in the pool of its class.
     pub index: usize,
     pub storage: Arc<Storage>,
     /// Device memory at the same addresses, for managed memory.
-    pub twin: Option<Arc<Storage>>,
+    pub replica: Option<Arc<Storage>>,
     pub occupancy: Occupancy,
 }
 
@@ -37,25 +37,25 @@ pub struct Allocation {
     pub size: u64,
 }
 
-pub type Stretches = SmallVec<[Stretch; 1]>;
+pub type Segments = SmallVec<[Segment; 1]>;
 
-pub enum Found {
+pub enum Lookup {
     Allocated(Allocation),
     /// The caller's own memory, registered or not.
-    Foreign(Stretches),
+    Foreign(Segments),
 }
 
 /// The registrations that hold a byte, earliest first.
 #[derive(Clone, Default)]
-struct Cover(SmallVec<[Arc<Registration>; 1]>);
+struct RegistrationStack(SmallVec<[Arc<Registration>; 1]>);
 
-impl Cover {
+impl RegistrationStack {
     fn is_read_only(&self) -> bool {
         self.0.iter().any(|registration| registration.read_only)
     }
 }
 
-impl PartialEq for Cover {
+impl PartialEq for RegistrationStack {
     fn eq(&self, other: &Self) -> bool {
         self.0
             .iter()
@@ -64,18 +64,18 @@ impl PartialEq for Cover {
     }
 }
 
-impl Eq for Cover {}
+impl Eq for RegistrationStack {}
 
 #[derive(Default)]
 pub struct AddressMap {
-    regions: RwLock<Regions>,
-    inspector: areas::Inspector,
+    state: RwLock<MapState>,
+    access_checker: areas::AccessChecker,
 }
 
 #[derive(Default)]
-struct Regions {
+struct MapState {
     chunks: BTreeMap<u64, Arc<Chunk>>,
-    covers: RangeMap<u64, Cover>,
+    registered: RangeMap<u64, RegistrationStack>,
     registrations: u32,
 }
 
@@ -85,7 +85,7 @@ impl Chunk {
     }
 
     fn is_exclusive(&self) -> bool {
-        matches!(self.class.kind, Kind::Device | Kind::Managed)
+        matches!(self.class.kind, MemoryKind::Device | MemoryKind::Managed)
     }
 
     pub fn allocation_at(self: &Arc<Self>, pointer: u64) -> Result<Allocation> {
@@ -106,7 +106,7 @@ impl Chunk {
 
 impl Allocation {
     pub fn is_managed(&self) -> bool {
-        self.chunk.class.kind == Kind::Managed
+        self.chunk.class.kind == MemoryKind::Managed
     }
 
     fn holding(self, pointer: u64, size: u64) -> Result<Self> {
@@ -151,7 +151,7 @@ fn read_only_error(address: u64) -> Error {
     invalid!("the memory at {address:#x} is registered or mapped read-only")
 }
 
-impl Regions {
+impl MapState {
     fn chunk_at(&self, pointer: u64) -> Option<&Arc<Chunk>> {
         let (_, chunk) = self.chunks.range(..=pointer).next_back()?;
         chunk.range().contains(&pointer).then_some(chunk)
@@ -170,34 +170,34 @@ impl Regions {
 
     /// The first byte of a range that is registered read-only.
     fn first_read_only(&self, range: Range<u64>) -> Option<u64> {
-        let mut parts = self.covers.overlapping(&range);
+        let mut parts = self.registered.overlapping(&range);
         parts
-            .find(|(_, cover)| cover.is_read_only())
+            .find(|(_, stack)| stack.is_read_only())
             .map(|(part, _)| part.start.max(range.start))
     }
 
     /// The whole registered stretch around `pointer`, and whether it may be written.
-    fn registered_at(&self, pointer: u64) -> Option<(Stretch, bool)> {
-        let (covered, cover) = self.covers.get_key_value(&pointer)?;
-        let piece = cover.0.last()?.piece_at(pointer);
-        let start = covered.start.max(piece.pages.start);
-        let stretch = Stretch {
+    fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
+        let (covered, stack) = self.registered.get_key_value(&pointer)?;
+        let part = stack.0.last()?.part_at(pointer);
+        let start = covered.start.max(part.pages.start);
+        let segment = Segment {
             pointer: start,
-            size: covered.end.min(piece.pages.end) - start,
-            storage: piece.storage.clone(),
+            size: covered.end.min(part.pages.end) - start,
+            storage: part.storage.clone(),
             pageable: false,
         };
-        Some((stretch, piece.writable && !cover.is_read_only()))
+        Some((segment, part.writable && !stack.is_read_only()))
     }
 
-    fn stretches(&self, range: &Range<u64>, write: bool) -> Result<Stretches> {
-        let (mut stretches, mut pointer) = (Stretches::new(), range.start);
+    fn segments(&self, range: &Range<u64>, write: bool) -> Result<Segments> {
+        let (mut segments, mut pointer) = (Segments::new(), range.start);
         while pointer < range.end {
             let (end, storage, pageable) = match self.registered_at(pointer) {
                 Some((_, false)) if write => return Err(read_only_error(pointer)),
-                Some((stretch, _)) => (stretch.pointer + stretch.size, stretch.storage, false),
+                Some((segment, _)) => (segment.pointer + segment.size, segment.storage, false),
                 None => {
-                    let next = self.covers.overlapping(pointer..range.end).next();
+                    let next = self.registered.overlapping(pointer..range.end).next();
                     (
                         next.map_or(range.end, |(covered, _)| covered.start),
                         None,
@@ -206,7 +206,7 @@ impl Regions {
                 }
             };
             let size = end.min(range.end) - pointer;
-            stretches.push(Stretch {
+            segments.push(Segment {
                 pointer,
                 size,
                 storage,
@@ -214,22 +214,25 @@ impl Regions {
             });
             pointer += size;
         }
-        Ok(stretches)
+        Ok(segments)
     }
 
-    fn change_covers(&mut self, range: &Range<u64>, change: impl Fn(&mut Cover)) {
-        let covered = self.covers.overlapping(range).map(|(part, cover)| {
+    fn change_registered(&mut self, range: &Range<u64>, change: impl Fn(&mut RegistrationStack)) {
+        let covered = self.registered.overlapping(range).map(|(part, stack)| {
             (
                 part.start.max(range.start)..part.end.min(range.end),
-                cover.clone(),
+                stack.clone(),
             )
         });
-        let gaps = self.covers.gaps(range).map(|gap| (gap, Cover::default()));
-        for (part, mut cover) in covered.chain(gaps).collect::<Vec<_>>() {
-            change(&mut cover);
-            match cover.0.is_empty() {
-                true => self.covers.remove(part),
-                false => self.covers.insert(part, cover),
+        let gaps = self
+            .registered
+            .gaps(range)
+            .map(|gap| (gap, RegistrationStack::default()));
+        for (part, mut stack) in covered.chain(gaps).collect::<Vec<_>>() {
+            change(&mut stack);
+            match stack.0.is_empty() {
+                true => self.registered.remove(part),
+                false => self.registered.insert(part, stack),
             }
         }
     }
@@ -240,66 +243,63 @@ impl AddressMap {
         if chunk.is_exclusive() {
             exclusive().insert(chunk.range().start, chunk.range().end);
         }
-        self.regions
-            .write()
-            .chunks
-            .insert(chunk.range().start, chunk);
+        self.state.write().chunks.insert(chunk.range().start, chunk);
     }
 
     pub fn remove(&self, chunk: &Chunk) {
-        self.regions.write().chunks.remove(&chunk.range().start);
+        self.state.write().chunks.remove(&chunk.range().start);
         if chunk.is_exclusive() {
             exclusive().remove(&chunk.range().start);
         }
     }
 
     pub fn chunk_at(&self, pointer: u64) -> Option<Arc<Chunk>> {
-        self.regions.read().chunk_at(pointer).cloned()
+        self.state.read().chunk_at(pointer).cloned()
     }
 
     /// Whether no part of a chunk is registered read-only.
     pub(super) fn is_writable(&self, chunk: &Chunk) -> bool {
-        self.regions.read().first_read_only(chunk.range()).is_none()
+        self.state.read().first_read_only(chunk.range()).is_none()
     }
 
-    /// As `Regions::registered_at`, for a stretch that has nothing of the library's in it.
-    pub(super) fn registered_at(&self, pointer: u64) -> Option<(Stretch, bool)> {
-        let regions = self.regions.read();
-        let (stretch, writable) = regions.registered_at(pointer)?;
-        let last = stretch.pointer + stretch.size - 1;
-        let before = regions.chunks.range(..=last).next_back();
+    /// As `MapState::registered_at`, for a stretch that has nothing of the library's in it.
+    pub(super) fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
+        let state = self.state.read();
+        let (segment, writable) = state.registered_at(pointer)?;
+        let last = segment.pointer + segment.size - 1;
+        let before = state.chunks.range(..=last).next_back();
         before
-            .is_none_or(|(_, chunk)| chunk.range().end <= stretch.pointer)
-            .then_some((stretch, writable))
+            .is_none_or(|(_, chunk)| chunk.range().end <= segment.pointer)
+            .then_some((segment, writable))
     }
 
     /// Tells what a range is, without asking whether its pageable bytes are mapped. `size` is not 0.
-    pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Found> {
-        let regions = self.regions.read();
-        match regions.chunk_at(pointer) {
+    pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
+        let state = self.state.read();
+        match state.chunk_at(pointer) {
             Some(chunk) => {
                 let allocation = chunk.allocation_at(pointer)?.holding(pointer, size)?;
                 match write
-                    .then(|| regions.first_read_only(pointer..pointer + size))
+                    .then(|| state.first_read_only(pointer..pointer + size))
                     .flatten()
                 {
                     Some(address) => Err(read_only_error(address)),
-                    None => Ok(Found::Allocated(allocation)),
+                    None => Ok(Lookup::Allocated(allocation)),
                 }
             }
-            None => Ok(Found::Foreign(
-                regions.stretches(&regions.foreign_range(pointer, size)?, write)?,
+            None => Ok(Lookup::Foreign(
+                state.segments(&state.foreign_range(pointer, size)?, write)?,
             )),
         }
     }
 
     /// As `find`, for a range that will be touched.
-    pub fn resolve(&self, pointer: u64, size: u64, write: bool) -> Result<Found> {
+    pub fn resolve(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
         let found = self.find(pointer, size, write)?;
-        if let Found::Foreign(stretches) = &found {
-            for stretch in stretches.iter().filter(|stretch| stretch.pageable) {
-                self.inspector
-                    .check_access(&(stretch.pointer..stretch.pointer + stretch.size), write)?;
+        if let Lookup::Foreign(segments) = &found {
+            for segment in segments.iter().filter(|segment| segment.pageable) {
+                self.access_checker
+                    .check_access(&(segment.pointer..segment.pointer + segment.size), write)?;
             }
         }
         Ok(found)
@@ -307,12 +307,12 @@ impl AddressMap {
 
     /// The registrations that hold all of a range, latest first.
     pub fn registrations_over(&self, range: &Range<u64>) -> Vec<Arc<Registration>> {
-        let regions = self.regions.read();
-        let at_start = regions
-            .covers
+        let state = self.state.read();
+        let at_start = state
+            .registered
             .get(&range.start)
             .into_iter()
-            .flat_map(|cover| &cover.0);
+            .flat_map(|stack| &stack.0);
         at_start
             .filter(|registration| registration.range.end >= range.end)
             .rev()
@@ -323,37 +323,37 @@ impl AddressMap {
     /// A pinned registration of the same pages as a range, if one is found quickly.
     pub fn neighbour_of(&self, range: &Range<u64>) -> Option<Arc<Registration>> {
         const TRIES: usize = 16;
-        let (regions, pages) = (self.regions.read(), crate::os::pages_of(range));
-        let near = regions
-            .covers
+        let (state, pages) = (self.state.read(), crate::os::pages_of(range));
+        let near = state
+            .registered
             .overlapping(&pages)
-            .flat_map(|(_, cover)| &cover.0);
+            .flat_map(|(_, stack)| &stack.0);
         near.take(TRIES)
             .find(|registration| registration.pins_exactly(&pages))
             .cloned()
     }
 
     pub fn register(&self, registration: Arc<Registration>) -> Result<()> {
-        let mut regions = self.regions.write();
-        if regions.registrations == VKF_MAX_REGISTRATIONS {
+        let mut state = self.state.write();
+        if state.registrations == VKF_MAX_REGISTRATIONS {
             return Err(out_of_memory!(
                 "the context has {VKF_MAX_REGISTRATIONS} registrations, which is the most (VKF_MAX_REGISTRATIONS)"
             ));
         }
-        regions.registrations += 1;
-        regions.change_covers(&registration.range, |cover| {
-            cover.0.push(registration.clone())
+        state.registrations += 1;
+        state.change_registered(&registration.range, |stack| {
+            stack.0.push(registration.clone())
         });
         Ok(())
     }
 
     /// Removes the latest registration that starts at `pointer`.
     pub fn unregister(&self, pointer: u64) -> Result<Arc<Registration>> {
-        let mut regions = self.regions.write();
-        let here = regions
-            .covers
+        let mut state = self.state.write();
+        let here = state
+            .registered
             .get(&pointer)
-            .map_or(&[][..], |cover| &cover.0);
+            .map_or(&[][..], |stack| &stack.0);
         let Some(latest) = here
             .iter()
             .rfind(|known| known.range.start == pointer)
@@ -367,15 +367,15 @@ impl AddressMap {
                 None => invalid!("{pointer:#x} is not registered"),
             });
         };
-        regions.registrations -= 1;
-        regions.change_covers(&latest.range, |cover| {
-            cover.0.retain(|known| !Arc::ptr_eq(known, &latest))
+        state.registrations -= 1;
+        state.change_registered(&latest.range, |stack| {
+            stack.0.retain(|known| !Arc::ptr_eq(known, &latest))
         });
         Ok(latest)
     }
 
     pub fn registration_count(&self) -> u32 {
-        self.regions.read().registrations
+        self.state.read().registrations
     }
 }
 
@@ -383,7 +383,7 @@ impl Drop for AddressMap {
     fn drop(&mut self) {
         let mut all = exclusive();
         for chunk in self
-            .regions
+            .state
             .read()
             .chunks
             .values()

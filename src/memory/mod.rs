@@ -2,20 +2,20 @@
 
 mod budget;
 mod cache;
+mod factory;
 mod map;
 mod occupancy;
 mod pool;
 mod registration;
 mod request;
 mod storage;
-mod supply;
 
-pub use budget::Meter;
+pub use budget::PeakCounter;
 pub use cache::LookupCache;
-pub use map::{AddressMap, Allocation, Chunk, Found, Stretches};
+pub use factory::StorageFactory;
+pub use map::{AddressMap, Allocation, Chunk, Lookup, Segments};
 pub use occupancy::Occupancy;
-pub use pool::{Block, Fence, Fit, Growth, Pool};
+pub use pool::{Block, ChunkPlan, Fence, PendingSearch, Pool};
 pub use registration::Registration;
-pub use request::{Class, Kind, Request};
-pub use storage::{Place, Storage, Stretch};
-pub use supply::Supply;
+pub use request::{AllocationRequest, MemoryClass, MemoryKind};
+pub use storage::{Place, Segment, Storage};

@@ -38,7 +38,7 @@ pub struct Block {
 
 /// How hard to look among a stream's pending frees.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fit {
+pub enum PendingSearch {
     Recent,
     Close,
     Any,
@@ -46,19 +46,19 @@ pub enum Fit {
 
 /// The chunk that a pool would like next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Growth {
+pub struct ChunkPlan {
     pub size: u64,
     pub alignment: u64,
     tier: Option<usize>,
 }
 
-impl Growth {
+impl ChunkPlan {
     pub fn granule(&self) -> Option<u64> {
         self.tier.map(|tier| TIERS[tier].0)
     }
 }
 
-struct Entry<C> {
+struct PoolChunk<C> {
     chunk: C,
     start: u64,
     size: u64,
@@ -82,7 +82,7 @@ struct Tier {
     cursor: usize,
 }
 
-struct Pending<F> {
+struct PendingFree<F> {
     fence: F,
     block: Block,
 }
@@ -90,12 +90,12 @@ struct Pending<F> {
 pub struct Pool<C, F> {
     page: u64,
     max_slab: u64,
-    entries: Vec<Option<Entry<C>>>,
+    entries: Vec<Option<PoolChunk<C>>>,
     tiers: [Tier; 3],
     /// The sizes and indices of whole chunks without a block.
     idle: BTreeSet<(u64, usize)>,
     /// Frees in the order made, by the stream that they are ordered on.
-    pending: BTreeMap<Option<u64>, VecDeque<Pending<F>>>,
+    pending: BTreeMap<Option<u64>, VecDeque<PendingFree<F>>>,
     clock: u64,
     reserved: u64,
     cached: u64,
@@ -158,13 +158,13 @@ impl<C, F: Fence> Pool<C, F> {
         self.cached
     }
 
-    fn entry(&self, index: usize) -> &Entry<C> {
+    fn entry(&self, index: usize) -> &PoolChunk<C> {
         self.entries[index]
             .as_ref()
             .expect("a block's chunk is in the pool")
     }
 
-    fn entry_mut(&mut self, index: usize) -> &mut Entry<C> {
+    fn entry_mut(&mut self, index: usize) -> &mut PoolChunk<C> {
         self.entries[index]
             .as_mut()
             .expect("a block's chunk is in the pool")
@@ -238,27 +238,27 @@ impl<C, F: Fence> Pool<C, F> {
         stream: u64,
         size: u64,
         alignment: u64,
-        fit: Fit,
+        search: PendingSearch,
     ) -> Option<Block> {
-        let lane = self.pending.get(&Some(stream))?;
-        let largest = if fit == Fit::Any {
+        let frees = self.pending.get(&Some(stream))?;
+        let largest = if search == PendingSearch::Any {
             u64::MAX
         } else {
             with_slack(size).max(TIERS[0].0)
         };
-        let fits = |pending: &Pending<F>| {
+        let fits = |pending: &PendingFree<F>| {
             let block = &pending.block;
             let room = self.entry(block.chunk).room(block);
             size <= room
                 && (room <= largest || block.size == size)
                 && block.pointer & (alignment - 1) == 0
         };
-        let searched = if fit == Fit::Recent {
+        let searched = if search == PendingSearch::Recent {
             RECENT
         } else {
             usize::MAX
         };
-        let at = lane.len() - 1 - lane.iter().rev().take(searched).position(fits)?;
+        let at = frees.len() - 1 - frees.iter().rev().take(searched).position(fits)?;
         let block = self.pending.get_mut(&Some(stream))?.remove(at)?.block;
         Some(self.count_live(Block { size, ..block }))
     }
@@ -275,7 +275,7 @@ impl<C, F: Fence> Pool<C, F> {
         self.pending
             .entry(stream)
             .or_default()
-            .push_back(Pending { fence, block });
+            .push_back(PendingFree { fence, block });
     }
 
     fn vacate(&mut self, block: Block) {
@@ -303,13 +303,13 @@ impl<C, F: Fence> Pool<C, F> {
     /// unless it is `thorough`, it stops at the first that has not.
     pub fn reclaim(&mut self, thorough: bool) {
         let mut pending = std::mem::take(&mut self.pending);
-        pending.retain(|_, lane| {
-            while let Some(first) = lane.front().filter(|first| first.fence.is_passed()) {
+        pending.retain(|_, frees| {
+            while let Some(first) = frees.front().filter(|first| first.fence.is_passed()) {
                 self.vacate(first.block);
-                lane.pop_front();
+                frees.pop_front();
             }
             if thorough {
-                lane.retain(|later| {
+                frees.retain(|later| {
                     let passed = later.fence.is_passed();
                     if passed {
                         self.vacate(later.block);
@@ -317,7 +317,7 @@ impl<C, F: Fence> Pool<C, F> {
                     !passed
                 });
             }
-            !lane.is_empty()
+            !frees.is_empty()
         });
         self.pending = pending;
     }
@@ -330,7 +330,7 @@ impl<C, F: Fence> Pool<C, F> {
     }
 
     /// What to add when `take` finds nothing. Slabs grow with their tier, so there are few.
-    pub fn growth(&self, size: u64, alignment: u64) -> Growth {
+    pub fn plan(&self, size: u64, alignment: u64) -> ChunkPlan {
         let slab = classify(size, alignment).and_then(|(tier, granules)| {
             let (granule, first, largest) = TIERS[tier];
             let held: u64 = self.tiers[tier]
@@ -340,17 +340,17 @@ impl<C, F: Fence> Pool<C, F> {
                 .sum();
             let size = held.clamp(first, largest).min(self.max_slab);
             let (alignment, tier) = (granule, Some(tier));
-            (size >= 2 * granules * granule).then_some(Growth {
+            (size >= 2 * granules * granule).then_some(ChunkPlan {
                 size,
                 alignment,
                 tier,
             })
         });
-        slab.unwrap_or(self.exact_growth(size, alignment))
+        slab.unwrap_or(self.exact_plan(size, alignment))
     }
 
-    pub fn exact_growth(&self, size: u64, alignment: u64) -> Growth {
-        Growth {
+    pub fn exact_plan(&self, size: u64, alignment: u64) -> ChunkPlan {
+        ChunkPlan {
             size: size.next_multiple_of(self.page),
             alignment,
             tier: None,
@@ -360,7 +360,7 @@ impl<C, F: Fence> Pool<C, F> {
     /// Adds the chunk that `make` builds from its index, and takes the block that it was for.
     pub fn grow(
         &mut self,
-        growth: Growth,
+        plan: ChunkPlan,
         start: u64,
         size: u64,
         alignment: u64,
@@ -374,36 +374,36 @@ impl<C, F: Fence> Pool<C, F> {
                 self.entries.push(None);
                 self.entries.len() - 1
             });
-        let slab = growth.tier.map(|tier| {
+        let slab = plan.tier.map(|tier| {
             self.tiers[tier].slabs.push(index);
-            let granules = (growth.size / TIERS[tier].0) as u32;
+            let granules = (plan.size / TIERS[tier].0) as u32;
             Slab {
                 tier,
                 allocator: Allocator::with_max_allocs(granules, granules + 2),
                 allocations: vec![None; granules as usize],
             }
         });
-        let entry = self.entries[index].insert(Entry {
+        let entry = self.entries[index].insert(PoolChunk {
             chunk: make(index),
             start,
-            size: growth.size,
+            size: plan.size,
             slab,
             blocks: 0,
             idle_since: 0,
         });
-        let pointer = match classify(size, alignment).filter(|_| growth.tier.is_some()) {
+        let pointer = match classify(size, alignment).filter(|_| plan.tier.is_some()) {
             Some((_, granules)) => entry.cut(granules, alignment).expect("a new slab has room"),
             None => start,
         };
-        self.reserved += growth.size;
-        self.cached += growth.size;
+        self.reserved += plan.size;
+        self.cached += plan.size;
         self.occupy(index, pointer, size)
     }
 
     /// Gives up the cached chunks that would take the pool, once grown, too far above its peak.
-    pub fn make_way(&mut self, growth: Growth, size: u64) -> Vec<C> {
+    pub fn release_for(&mut self, plan: ChunkPlan, size: u64) -> Vec<C> {
         let allowed = with_slack(self.peak.max(self.live + size)) + MAX_SLAB / 2;
-        let excess = (self.reserved + growth.size).saturating_sub(allowed);
+        let excess = (self.reserved + plan.size).saturating_sub(allowed);
         self.release(self.cached.saturating_sub(excess))
     }
 
@@ -442,7 +442,7 @@ impl<C, F: Fence> Pool<C, F> {
     }
 }
 
-impl<C> Entry<C> {
+impl<C> PoolChunk<C> {
     fn cut(&mut self, granules: u64, alignment: u64) -> Option<u64> {
         let slab = self.slab.as_mut()?;
         let shift = TIERS[slab.tier].0.trailing_zeros();

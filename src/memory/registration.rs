@@ -6,21 +6,21 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 use vkferry_abi::*;
 
-use super::{Storage, Supply};
+use super::{Storage, StorageFactory};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::os::areas::{self, Area};
 use crate::os::{self, mapping::HUGE_PAGE};
 use crate::sync::Mutex;
-use crate::vulkan::{Buffer, Device, View};
+use crate::vulkan::{Buffer, Device, DeviceView};
 
-const MIN_PIECE: u64 = 64 << 20;
-const MAX_PIECE: u64 = 1 << 30;
+const MIN_PART: u64 = 64 << 20;
+const MAX_PART: u64 = 1 << 30;
 
 pub struct Registration {
     pub range: Range<u64>,
     pub read_only: bool,
     /// Whole pages, in order and without gaps.
-    pieces: Vec<Piece>,
+    parts: Vec<RegisteredPart>,
     /// Why a piece is staged for some device, if one is.
     pub refusal: Option<Error>,
     /// For each device, an import of all pieces as one, made when a kernel first needs it.
@@ -28,7 +28,7 @@ pub struct Registration {
 }
 
 #[derive(Clone)]
-pub struct Piece {
+pub struct RegisteredPart {
     pub pages: Range<u64>,
     pub writable: bool,
     pub storage: Option<Arc<Storage>>,
@@ -37,44 +37,44 @@ pub struct Piece {
 impl Registration {
     /// `neighbour` is a live registration of the same pages, whose imports serve again.
     pub fn pin(
-        supply: &Supply,
+        factory: &StorageFactory,
         range: Range<u64>,
         read_only: bool,
         neighbour: Option<&Self>,
     ) -> Result<Self> {
         let areas = areas::areas(&range)?;
-        let whole = supply.devices.iter().map(|_| OnceCell::new()).collect();
+        let whole = factory.devices.iter().map(|_| OnceCell::new()).collect();
         if let Some(neighbour) = neighbour.filter(|_| areas.iter().all(|area| area.writable)) {
             return Ok(Self {
                 range,
                 read_only,
-                pieces: neighbour.pieces.clone(),
+                parts: neighbour.parts.clone(),
                 refusal: None,
                 whole,
             });
         }
-        let parts = Arc::new(split(areas, piece_size(supply, range.end - range.start)));
+        let parts = Arc::new(split(areas, part_size(factory, range.end - range.start)));
         let pinned = Arc::new(Mutex::new(Vec::new()));
-        let (devices, work, results) = (supply.devices.clone(), parts.clone(), pinned.clone());
-        supply.workers.for_each(parts.len() as u64, move |index| {
+        let (devices, work, results) = (factory.devices.clone(), parts.clone(), pinned.clone());
+        factory.workers.for_each(parts.len() as u64, move |index| {
             let result = pin_area(&devices, &work[index as usize]);
             results.lock().push(result);
             Ok(())
         })?;
         let mut pinned = std::mem::take(&mut *pinned.lock());
-        pinned.sort_by_key(|(piece, _)| piece.pages.start);
+        pinned.sort_by_key(|(part, _)| part.pages.start);
         Ok(Self {
             range,
             read_only,
             refusal: pinned.iter().find_map(|(_, refusal)| refusal.clone()),
-            pieces: pinned.into_iter().map(|(piece, _)| piece).collect(),
+            parts: pinned.into_iter().map(|(part, _)| part).collect(),
             whole,
         })
     }
 
     /// For memory that the library has allocated, and so has pinned already.
-    pub fn nominal(range: Range<u64>, read_only: bool) -> Self {
-        let piece = Piece {
+    pub fn of_allocation(range: Range<u64>, read_only: bool) -> Self {
+        let part = RegisteredPart {
             pages: range.clone(),
             writable: true,
             storage: None,
@@ -82,7 +82,7 @@ impl Registration {
         Self {
             range,
             read_only,
-            pieces: vec![piece],
+            parts: vec![part],
             refusal: None,
             whole: Vec::new(),
         }
@@ -91,33 +91,31 @@ impl Registration {
     pub(super) fn pins_exactly(&self, pages: &Range<u64>) -> bool {
         os::pages_of(&self.range) == *pages
             && self.refusal.is_none()
-            && self.pieces.iter().all(|piece| piece.storage.is_some())
+            && self.parts.iter().all(|part| part.storage.is_some())
     }
 
-    pub(super) fn piece_at(&self, address: u64) -> &Piece {
-        &self.pieces[self
-            .pieces
-            .partition_point(|piece| piece.pages.end <= address)]
+    pub(super) fn part_at(&self, address: u64) -> &RegisteredPart {
+        &self.parts[self.parts.partition_point(|part| part.pages.end <= address)]
     }
 
     /// The keys under which pending work can know its bytes, in no order.
     pub fn keys(&self) -> Vec<Range<u64>> {
-        let aliases = self.pieces.iter().filter_map(|piece| {
-            let storage = piece
+        let aliases = self.parts.iter().filter_map(|part| {
+            let storage = part
                 .storage
                 .as_ref()
                 .filter(|storage| storage.key != storage.pointer)?;
             let key = |address: u64| storage.key + (address - storage.pointer);
             Some(
-                key(self.range.start.max(piece.pages.start))
-                    ..key(self.range.end.min(piece.pages.end)),
+                key(self.range.start.max(part.pages.start))
+                    ..key(self.range.end.min(part.pages.end)),
             )
         });
         aliases.chain([self.range.clone()]).collect()
     }
 
     /// How a device reaches a part of the range as one piece.
-    pub fn view(&self, device: &Arc<Device>, range: &Range<u64>) -> Result<View> {
+    pub fn view(&self, device: &Arc<Device>, range: &Range<u64>) -> Result<DeviceView> {
         let staged = || {
             let cause = self
                 .refusal
@@ -128,14 +126,14 @@ impl Registration {
                 range.start
             )
         };
-        let view_of = |piece: &Piece| piece.storage.as_ref()?.view(device.position);
-        let first = self.piece_at(range.start);
+        let view_of = |part: &RegisteredPart| part.storage.as_ref()?.view(device.position);
+        let first = self.part_at(range.start);
         if range.end <= first.pages.end {
             return Ok(view_of(first)
                 .ok_or_else(staged)?
                 .advanced(range.start - first.pages.start));
         }
-        if !self.pieces.iter().all(|piece| view_of(piece).is_some()) {
+        if !self.parts.iter().all(|part| view_of(part).is_some()) {
             return Err(staged());
         }
         let pages = os::pages_of(&self.range);
@@ -154,26 +152,26 @@ impl Registration {
 }
 
 /// Enough pieces to keep the workers busy, each within every driver's limit.
-fn piece_size(supply: &Supply, size: u64) -> u64 {
-    let limits = supply
+fn part_size(factory: &StorageFactory, size: u64) -> u64 {
+    let limits = factory
         .devices
         .iter()
         .map(|device| device.adapter.max_allocation_size);
     let share = size
-        .div_ceil(supply.workers.limit())
-        .clamp(MIN_PIECE, MAX_PIECE);
+        .div_ceil(factory.workers.limit())
+        .clamp(MIN_PART, MAX_PART);
     (limits.fold(share.next_multiple_of(HUGE_PAGE), u64::min) / os::page_size()).max(1)
         * os::page_size()
 }
 
-fn split(areas: Vec<Area>, piece_size: u64) -> Vec<Area> {
+fn split(areas: Vec<Area>, part_size: u64) -> Vec<Area> {
     let parts_of = |area: Area| {
         area.range
             .clone()
-            .step_by(piece_size as usize)
+            .step_by(part_size as usize)
             .map(move |start| {
                 let mut part = area.clone();
-                part.range = start..area.range.end.min(start + piece_size);
+                part.range = start..area.range.end.min(start + part_size);
                 if let Some(file) = &mut part.shared {
                     file.offset = file.offset.wrapping_add(start - area.range.start);
                 }
@@ -184,7 +182,7 @@ fn split(areas: Vec<Area>, piece_size: u64) -> Vec<Area> {
 }
 
 /// Pins an area for every device that takes it, and tells why one did not.
-fn pin_area(devices: &[Arc<Device>], area: &Area) -> (Piece, Option<Error>) {
+fn pin_area(devices: &[Arc<Device>], area: &Area) -> (RegisteredPart, Option<Error>) {
     let (start, size) = (area.range.start, area.range.end - area.range.start);
     let mut storage = Storage::on_host(start, size);
     if let Some(file) = &area.shared {
@@ -220,10 +218,10 @@ fn pin_area(devices: &[Arc<Device>], area: &Area) -> (Piece, Option<Error>) {
             Err(error) => refusal = Some(error),
         }
     }
-    let piece = Piece {
+    let part = RegisteredPart {
         pages: area.range.clone(),
         writable: area.writable,
         storage: storage.first_buffer().is_some().then(|| Arc::new(storage)),
     };
-    (piece, refusal)
+    (part, refusal)
 }

@@ -11,14 +11,14 @@ const MAX_SIZE: u64 = 1 << 56;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
-pub enum Kind {
+pub enum MemoryKind {
     Device = VKF_MEMORY_DEVICE,
     Host = VKF_MEMORY_HOST,
     Upload = VKF_MEMORY_UPLOAD,
     Managed = VKF_MEMORY_MANAGED,
 }
 
-impl Kind {
+impl MemoryKind {
     const ALL: [Self; 4] = [Self::Device, Self::Host, Self::Upload, Self::Managed];
 
     pub fn name(self) -> &'static str {
@@ -33,27 +33,27 @@ impl Kind {
 
 /// Allocations of one class share a pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Class {
+pub struct MemoryClass {
     pub device: usize,
-    pub kind: Kind,
+    pub kind: MemoryKind,
     pub same_address: bool,
     pub exportable: bool,
 }
 
-impl Class {
+impl MemoryClass {
     const PER_DEVICE: usize = 16;
 
     /// In the order of their indices.
     pub fn all(devices: usize) -> impl Iterator<Item = Self> {
         (0..devices * Self::PER_DEVICE).map(|index| Self {
             device: index / Self::PER_DEVICE,
-            kind: Kind::ALL[index / 4 % 4],
+            kind: MemoryKind::ALL[index / 4 % 4],
             same_address: index & 2 != 0,
             exportable: index & 1 != 0,
         })
     }
 
-    pub fn plain(device: usize, kind: Kind) -> Self {
+    pub fn plain(device: usize, kind: MemoryKind) -> Self {
         Self {
             device,
             kind,
@@ -75,21 +75,21 @@ impl Class {
     /// Whether its memory can count against the device's limit.
     pub fn may_be_on_device(self) -> bool {
         match self.kind {
-            Kind::Device | Kind::Upload => true,
-            Kind::Host => false,
-            Kind::Managed => self.same_address,
+            MemoryKind::Device | MemoryKind::Upload => true,
+            MemoryKind::Host => false,
+            MemoryKind::Managed => self.same_address,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Request {
-    pub class: Class,
+pub struct AllocationRequest {
+    pub class: MemoryClass,
     pub size: u64,
     pub alignment: u64,
 }
 
-impl Request {
+impl AllocationRequest {
     #[inline]
     pub fn new(
         device: usize,
@@ -98,7 +98,10 @@ impl Request {
         alignment: usize,
         flags: u32,
     ) -> Result<Self> {
-        let Some(kind) = Kind::ALL.into_iter().find(|known| *known as u32 == kind) else {
+        let Some(kind) = MemoryKind::ALL
+            .into_iter()
+            .find(|known| *known as u32 == kind)
+        else {
             return Err(invalid!(
                 "memory of kind {kind} cannot be allocated; use VKF_MEMORY_DEVICE, _HOST, _UPLOAD or _MANAGED"
             ));
@@ -115,7 +118,7 @@ impl Request {
             ));
         }
         let exportable = flags & VKF_ALLOC_EXPORTABLE != 0;
-        if exportable && kind != Kind::Device {
+        if exportable && kind != MemoryKind::Device {
             return Err(invalid!(
                 "VKF_ALLOC_EXPORTABLE is for device memory, not {} memory",
                 kind.name()
@@ -124,7 +127,7 @@ impl Request {
         if size > MAX_SIZE {
             return Err(out_of_memory!("{size} bytes are more than any device has"));
         }
-        let class = Class {
+        let class = MemoryClass {
             device,
             kind,
             same_address: flags & VKF_ALLOC_SAME_ADDRESS != 0,
@@ -140,7 +143,7 @@ impl Request {
 
     /// Device memory for a copy of a managed allocation.
     pub fn replica(device: usize, size: u64, alignment: u64) -> Self {
-        let class = Class::plain(device, Kind::Device);
+        let class = MemoryClass::plain(device, MemoryKind::Device);
         Self {
             class,
             size,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::budget::Charge;
+use super::budget::BudgetCharge;
 use crate::os::mapping::Mapping;
-use crate::vulkan::{Buffer, View};
+use crate::vulkan::{Buffer, DeviceView};
 
 /// A byte, as the CPU and one device reach it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,7 +17,7 @@ pub struct Place {
     pub cpu: u64,
     /// Equal for all names of one byte, and for no other byte. Conflicts are found with it.
     pub key: u64,
-    pub view: Option<View>,
+    pub view: Option<DeviceView>,
 }
 
 impl Place {
@@ -58,11 +58,11 @@ pub struct Storage {
     pub owner: Option<u8>,
     pub(super) cpu: u64,
     pub key: u64,
-    views: SmallVec<[Option<View>; 2]>,
+    views: SmallVec<[Option<DeviceView>; 2]>,
     // Fields drop in this order, and imports must go before the pages under them.
     buffers: Vec<Buffer>,
     pub(super) mappings: Vec<Mapping>,
-    pub(super) charge: Option<Charge>,
+    pub(super) charge: Option<BudgetCharge>,
 }
 
 impl Storage {
@@ -84,7 +84,7 @@ impl Storage {
         self.buffers.push(buffer);
     }
 
-    pub fn view(&self, device: usize) -> Option<View> {
+    pub fn view(&self, device: usize) -> Option<DeviceView> {
         self.views.get(device).copied().flatten()
     }
 
@@ -113,7 +113,7 @@ impl Storage {
 
 /// A run of bytes that are all reached in the same way.
 #[derive(Clone)]
-pub struct Stretch {
+pub struct Segment {
     pub pointer: u64,
     pub size: u64,
     /// `None` for pageable and staged memory.
@@ -121,7 +121,7 @@ pub struct Stretch {
     pub pageable: bool,
 }
 
-impl Stretch {
+impl Segment {
     pub fn within(storage: &Arc<Storage>, pointer: u64, size: u64) -> Self {
         Self {
             pointer,
@@ -136,7 +136,7 @@ impl Stretch {
     }
 
     /// The places of both sides of a copy, each as the device that will touch it reaches it.
-    pub fn facing(&self, other: &Self) -> (Place, Place) {
+    pub fn copy_places(&self, other: &Self) -> (Place, Place) {
         let place = |this: &Self, other: &Self| {
             this.place(this.owner().or(other.owner()).map_or(0, usize::from))
         };

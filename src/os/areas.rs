@@ -96,9 +96,9 @@ pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
 /// Checks ranges before they are touched. It keeps a descriptor, since opening one takes far
 /// longer than a query.
 #[derive(Default)]
-pub struct Inspector(OnceLock<Option<File>>);
+pub struct AccessChecker(OnceLock<Option<File>>);
 
-impl Inspector {
+impl AccessChecker {
     /// Checks that touching a `user_range` will not fault.
     pub fn check_access(&self, range: &Range<u64>, write: bool) -> Result<()> {
         let open = || {

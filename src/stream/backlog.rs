@@ -5,17 +5,17 @@ use std::ops::Range;
 
 use vkferry_abi::VkfStatus;
 
-use super::Point;
+use super::StreamPoint;
 use crate::error::Result;
 use crate::transfer::route::Route;
-use crate::transfer::{Order, Resources, Rows, Spot, Transfer, Work};
+use crate::transfer::{ContextResources, CopyOp, GatherTable, Spot, Transfer, Work};
 
 const MAX_BATCH: usize = 256;
 
 pub type Callback = Box<dyn FnOnce(VkfStatus) + Send>;
 
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub struct TrafficStats {
     /// Operations and bytes, by route.
     pub routes: [(u64, u64); Route::ALL.len()],
     pub staged: u64,
@@ -23,44 +23,44 @@ pub struct Traffic {
 
 enum Operation {
     Work(Work),
-    Wait(Point),
+    Wait(StreamPoint),
     Callback(Callback),
 }
 
-struct Entry {
+struct BacklogEntry {
     operation: Operation,
     /// The number of its last operation; rows count singly.
     number: u64,
     /// An event is recorded here, so later work goes into another submission.
-    is_cut: bool,
+    ends_submission: bool,
 }
 
 /// What to run next.
-pub enum Step {
+pub enum NextStep {
     Work(Vec<Work>),
-    Wait(Point),
+    Wait(StreamPoint),
     Callback(Callback),
 }
 
 /// An operation that can hold its stream for any length of time.
-pub struct Gate {
+pub struct Blocker {
     pub number: u64,
     /// `None` for a callback.
-    pub awaited: Option<Point>,
+    pub awaited: Option<StreamPoint>,
 }
 
 /// A state to return to.
-pub struct Mark {
+pub struct Checkpoint {
     last: u64,
-    traffic: Traffic,
+    traffic: TrafficStats,
 }
 
 #[derive(Default)]
 pub struct Backlog {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<BacklogEntry>,
     /// Those not yet passed, one that is being run included.
-    pub gates: VecDeque<Gate>,
-    pub traffic: Traffic,
+    pub blockers: VecDeque<Blocker>,
+    pub traffic: TrafficStats,
     /// The number of the last operation enqueued.
     pub last: u64,
     /// The number of the last operation taken.
@@ -69,7 +69,7 @@ pub struct Backlog {
     taken_work: u64,
 }
 
-impl Traffic {
+impl TrafficStats {
     #[inline]
     fn add_to(&mut self, route: Route, size: u64) {
         let (operations, bytes) = &mut self.routes[route as usize];
@@ -77,10 +77,10 @@ impl Traffic {
         *bytes += size;
     }
 
-    pub fn count(&mut self, order: &Order, route: Route) {
-        self.add_to(route, order.volume.bytes());
-        if order.bounces(route) {
-            self.staged += order.volume.bytes();
+    pub fn count(&mut self, op: &CopyOp, route: Route) {
+        self.add_to(route, op.volume.bytes());
+        if op.bounces(route) {
+            self.staged += op.volume.bytes();
         }
     }
 
@@ -99,10 +99,10 @@ impl Backlog {
 
     fn push(&mut self, operation: Operation) {
         self.last += 1;
-        self.entries.push_back(Entry {
+        self.entries.push_back(BacklogEntry {
             operation,
             number: self.last,
-            is_cut: false,
+            ends_submission: false,
         });
     }
 
@@ -110,49 +110,49 @@ impl Backlog {
         self.push(Operation::Work(work));
     }
 
-    pub fn push_wait(&mut self, point: Point) {
+    pub fn push_wait(&mut self, point: StreamPoint) {
         self.push(Operation::Wait(point.clone()));
-        self.push_gate(Some(point));
+        self.push_blocker(Some(point));
     }
 
     pub fn push_callback(&mut self, callback: Callback) {
         self.push(Operation::Callback(callback));
-        self.push_gate(None);
+        self.push_blocker(None);
     }
 
-    fn push_gate(&mut self, awaited: Option<Point>) {
-        self.gates.push_back(Gate {
+    fn push_blocker(&mut self, awaited: Option<StreamPoint>) {
+        self.blockers.push_back(Blocker {
             number: self.last,
             awaited,
         });
     }
 
     #[inline]
-    pub fn push_order(&mut self, resources: &Resources, order: &Order) -> Result<()> {
-        let route = order.route(resources);
-        if let Some(device) = order.device() {
-            resources.gear[device].secure()?;
+    pub fn push_op(&mut self, resources: &ContextResources, op: &CopyOp) -> Result<()> {
+        let route = op.route(resources);
+        if let Some(device) = op.device() {
+            resources.devices[device].reserve_commands()?;
         }
-        match order.device() {
-            Some(device) if Rows::carry(resources, order, route) => {
-                self.push_row(resources, order, route, device)?
+        match op.device() {
+            Some(device) if GatherTable::can_hold(resources, op, route) => {
+                self.push_row(resources, op, route, device)?
             }
             _ => self.push_work(Work::Transfer(Box::new(Transfer::new(
-                resources, order, route,
+                resources, op, route,
             )?))),
         }
-        self.traffic.count(order, route);
+        self.traffic.count(op, route);
         Ok(())
     }
 
     /// The last entry's rows and number, if more rows may join them.
     #[inline(always)]
-    fn open_rows(entries: &mut VecDeque<Entry>) -> Option<(&mut Rows, &mut u64)> {
+    fn open_rows(entries: &mut VecDeque<BacklogEntry>) -> Option<(&mut GatherTable, &mut u64)> {
         match entries.back_mut()? {
-            Entry {
-                operation: Operation::Work(Work::Rows(rows)),
+            BacklogEntry {
+                operation: Operation::Work(Work::GatherTable(rows)),
                 number,
-                is_cut: false,
+                ends_submission: false,
             } => Some((rows, number)),
             _ => None,
         }
@@ -160,25 +160,27 @@ impl Backlog {
 
     fn push_row(
         &mut self,
-        resources: &Resources,
-        order: &Order,
+        resources: &ContextResources,
+        op: &CopyOp,
         route: Route,
         device: usize,
     ) -> Result<()> {
         match Self::open_rows(&mut self.entries)
-            .filter(|(rows, _)| rows.accept(device, route, order.cause))
+            .filter(|(rows, _)| rows.accept(device, route, op.cause))
         {
             Some((rows, number)) => {
-                rows.push(order)?;
+                rows.push(op)?;
                 self.last += 1;
                 *number = self.last;
             }
-            None => self.push_work(Work::Rows(Rows::new(resources, order, route, device)?)),
+            None => self.push_work(Work::GatherTable(GatherTable::new(
+                resources, op, route, device,
+            )?)),
         }
         Ok(())
     }
 
-    /// As `push_order` for a copy whose route is the gather, but only into open rows.
+    /// As `push_op` for a copy whose route is the gather, but only into open rows.
     #[inline(always)]
     pub fn try_gather(&mut self, device: usize, dst: Spot, src: Spot, size: u64) -> bool {
         let open = Self::open_rows(&mut self.entries)
@@ -194,43 +196,43 @@ impl Backlog {
     }
 
     /// Lets the work so far complete without what follows. What was taken ends a submission anyway.
-    pub fn cut(&mut self) {
+    pub fn end_submission(&mut self) {
         if let Some(entry) = self.entries.back_mut() {
-            entry.is_cut = true;
+            entry.ends_submission = true;
         }
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark {
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
             last: self.last,
             traffic: self.traffic,
         }
     }
 
-    /// Takes back the copies and sets pushed since `mark`, with nothing taken in between.
-    pub fn roll_back(&mut self, mark: Mark) {
+    /// Takes back the copies and sets pushed since `checkpoint`, with nothing taken in between.
+    pub fn roll_back(&mut self, checkpoint: Checkpoint) {
         while let Some(entry) = self
             .entries
             .back_mut()
-            .filter(|entry| entry.number > mark.last)
+            .filter(|entry| entry.number > checkpoint.last)
         {
-            let surplus = (entry.number - mark.last) as usize;
+            let surplus = (entry.number - checkpoint.last) as usize;
             match &mut entry.operation {
-                Operation::Work(Work::Rows(rows)) if rows.len() > surplus => {
+                Operation::Work(Work::GatherTable(rows)) if rows.len() > surplus => {
                     rows.remove_last(surplus);
-                    entry.number = mark.last;
+                    entry.number = checkpoint.last;
                 }
                 _ => drop(self.entries.pop_back()),
             }
         }
-        (self.last, self.traffic) = (mark.last, mark.traffic);
+        (self.last, self.traffic) = (checkpoint.last, checkpoint.traffic);
     }
 
     /// The next step and its last number, unless `limit` is taken or a callback may not be.
-    pub fn take(&mut self, limit: u64, takes_callbacks: bool) -> Option<(Step, u64)> {
+    pub fn take(&mut self, limit: u64, takes_callbacks: bool) -> Option<(NextStep, u64)> {
         let mut batch = Vec::new();
         while self.taken < limit && batch.len() < MAX_BATCH {
-            let is_next = |entry: &Entry| match entry.operation {
+            let is_next = |entry: &BacklogEntry| match entry.operation {
                 Operation::Work(_) => true,
                 Operation::Wait(_) => batch.is_empty(),
                 Operation::Callback(_) => batch.is_empty() && takes_callbacks,
@@ -242,24 +244,23 @@ impl Backlog {
             self.taken = entry.number;
             match entry.operation {
                 Operation::Work(work) => batch.push(work),
-                Operation::Wait(point) => return Some((Step::Wait(point), self.taken)),
+                Operation::Wait(point) => return Some((NextStep::Wait(point), self.taken)),
                 Operation::Callback(callback) => {
-                    return Some((Step::Callback(callback), self.taken));
+                    return Some((NextStep::Callback(callback), self.taken));
                 }
             }
             self.taken_work = self.taken;
-            if entry.is_cut {
+            if entry.ends_submission {
                 break;
             }
         }
-        (!batch.is_empty()).then_some((Step::Work(batch), self.taken))
+        (!batch.is_empty()).then_some((NextStep::Work(batch), self.taken))
     }
 
     /// The last operation that may touch a byte with one of these keys. Work that is taken cannot be
     /// asked, but no gate is in its way either.
     pub fn last_use(&self, keys: &[Range<u64>]) -> u64 {
-        let uses =
-            |entry: &&Entry| matches!(&entry.operation, Operation::Work(work) if work.uses(keys));
+        let uses = |entry: &&BacklogEntry| matches!(&entry.operation, Operation::Work(work) if work.uses(keys));
         self.entries
             .iter()
             .rfind(uses)
@@ -269,6 +270,6 @@ impl Backlog {
     /// Gives back the room that a long backlog took.
     pub fn shrink(&mut self) {
         self.entries.shrink_to(MAX_BATCH);
-        self.gates.shrink_to(MAX_BATCH);
+        self.blockers.shrink_to(MAX_BATCH);
     }
 }

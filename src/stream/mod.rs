@@ -6,51 +6,51 @@
 //! Locks are taken in this order: the registry, a lane, an intake, a progress.
 
 mod backlog;
-mod driver;
-mod entrance;
-mod frontier;
+mod enqueue;
 mod progress;
 mod registry;
+mod runner;
 #[cfg(all(test, feature = "shuttle"))]
 mod schedules;
+mod wait_set;
 
 use std::sync::Arc;
 
-pub use backlog::{Callback, Traffic};
-pub use driver::{forbid_in_callback, is_in_callback};
-pub use entrance::Entrance;
-pub use frontier::{Clearance, Frontier, Moment, Point};
+pub use backlog::{Callback, TrafficStats};
+pub use enqueue::EnqueueGuard;
 pub use registry::Streams;
+pub use runner::{forbid_in_callback, is_in_callback};
+pub use wait_set::{CallbackCheck, StreamPoint, TimelinePoint, WaitSet};
 
 use crate::memory::LookupCache;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::{Condvar, Mutex};
-use crate::transfer::{Lane, Resources};
+use crate::transfer::{ContextResources, Submitter};
 use backlog::Backlog;
 use progress::Progress;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum StreamKind {
     Blocking,
     NonBlocking,
     /// The library's own. It has no thread: whoever enqueues on it runs it.
-    Service,
+    Internal,
 }
 
 pub struct Stream {
     /// Unique in the process.
     pub id: u64,
     pub device: usize,
-    pub role: Role,
-    resources: Arc<Resources>,
-    intake: Mutex<Intake>,
+    pub kind: StreamKind,
+    resources: Arc<ContextResources>,
+    state: Mutex<EnqueueState>,
     /// Wakes the thread.
-    stirred: Condvar,
+    wake_thread: Condvar,
     /// Whoever holds it runs the backlog.
-    lane: Mutex<Lane>,
+    submitter: Mutex<Submitter>,
     progress: Mutex<Progress>,
     /// Wakes those who wait for `issued`.
-    advanced: Condvar,
+    issued_changed: Condvar,
     /// Operations up to this one are done or on a hardware queue.
     issued: AtomicU64,
     /// Operations up to this one are known to be done.
@@ -59,7 +59,7 @@ pub struct Stream {
 
 /// What enqueueing changes.
 #[derive(Default)]
-struct Intake {
+struct EnqueueState {
     backlog: Backlog,
     cache: LookupCache,
     /// The thread has to be woken for new work.
@@ -72,18 +72,23 @@ struct Intake {
 }
 
 impl Stream {
-    fn new(resources: &Arc<Resources>, device: usize, role: Role, ordinal: usize) -> Arc<Self> {
+    fn new(
+        resources: &Arc<ContextResources>,
+        device: usize,
+        kind: StreamKind,
+        ordinal: usize,
+    ) -> Arc<Self> {
         static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, std::sync::atomic::Ordering::Relaxed),
             device,
-            role,
+            kind,
             resources: resources.clone(),
-            intake: Mutex::default(),
-            stirred: Condvar::default(),
-            lane: Mutex::new(Lane::new(resources.clone(), ordinal)),
+            state: Mutex::default(),
+            wake_thread: Condvar::default(),
+            submitter: Mutex::new(Submitter::new(resources.clone(), ordinal)),
             progress: Mutex::default(),
-            advanced: Condvar::default(),
+            issued_changed: Condvar::default(),
             issued: AtomicU64::new(0),
             done: AtomicU64::new(0),
         })
@@ -97,9 +102,9 @@ impl Stream {
 
     /// Refuses new work. The thread ends once the old is done.
     fn close(&self) {
-        let mut intake = self.intake.lock();
-        intake.is_closed = true;
-        intake.cache.clear();
-        self.stirred.notify_one();
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        state.cache.clear();
+        self.wake_thread.notify_one();
     }
 }

@@ -3,70 +3,70 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Role, Stream};
+use super::{Stream, StreamKind};
 use crate::error::Result;
 use crate::health::WATCH_INTERVAL;
 use crate::sync;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Release};
 use crate::transfer::Work;
-use crate::vulkan::Ticket;
+use crate::vulkan::SyncPoint;
 
 /// About how long another thread takes to submit.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Progress {
-    flights: VecDeque<Flight>,
+    submissions: VecDeque<Submission>,
     sleepers: u32,
 }
 
-/// The operations up to `number` are done once `ticket` is.
-struct Flight {
+/// The operations up to `number` are done once `sync_point` is.
+struct Submission {
     number: u64,
-    ticket: Ticket,
+    sync_point: SyncPoint,
     _kept: Vec<Work>,
 }
 
 impl Stream {
     /// Without a ticket, the operations are done.
-    pub(super) fn publish(&self, number: u64, ticket: Option<Ticket>, kept: Vec<Work>) {
+    pub(super) fn publish(&self, number: u64, sync_point: Option<SyncPoint>, kept: Vec<Work>) {
         let mut progress = self.progress.lock();
-        match ticket {
-            Some(ticket) => {
-                progress.flights.push_back(Flight {
+        match sync_point {
+            Some(sync_point) => {
+                progress.submissions.push_back(Submission {
                     number,
-                    ticket,
+                    sync_point,
                     _kept: kept,
                 });
-                self.land(&mut progress, Ticket::is_known_done);
+                self.retire_done(&mut progress, SyncPoint::is_known_done);
             }
             None => {
-                progress.flights.clear();
+                progress.submissions.clear();
                 self.done.store(number, Release);
             }
         }
         self.issued.store(number, Release);
         if progress.sleepers > 0 {
-            self.advanced.notify_all();
+            self.issued_changed.notify_all();
         }
     }
 
-    fn land(&self, progress: &mut Progress, is_done: fn(&Ticket) -> bool) {
-        while let Some(flight) = progress
-            .flights
+    fn retire_done(&self, progress: &mut Progress, is_done: fn(&SyncPoint) -> bool) {
+        while let Some(submission) = progress
+            .submissions
             .front()
-            .filter(|flight| is_done(&flight.ticket))
+            .filter(|submission| is_done(&submission.sync_point))
         {
-            self.done.store(flight.number, Release);
-            progress.flights.pop_front();
+            self.done.store(submission.number, Release);
+            progress.submissions.pop_front();
         }
     }
 
     /// Asks the device how far it has come.
     pub(super) fn poll(&self) {
         if !self.resources.health.is_lost() {
-            self.land(&mut self.progress.lock(), Ticket::is_done);
+            self.retire_done(&mut self.progress.lock(), SyncPoint::is_done);
         }
     }
 
@@ -89,13 +89,13 @@ impl Stream {
 
     /// Waits for an operation, and meanwhile runs the backlog itself, which saves two wake-ups.
     pub fn wait(&self, number: u64) -> Result<()> {
-        self.await_number(number, None, self.role != Role::Service)
+        self.await_number(number, None, self.kind != StreamKind::Internal)
             .map(drop)
     }
 
     /// Runs a service stream up to an operation, and waits for that. Only its borrower calls this.
     pub fn complete(&self, number: u64) -> Result<()> {
-        self.drive(&mut self.lane.lock(), number, false);
+        self.run_backlog(&mut self.submitter.lock(), number, false);
         self.wait(number)
     }
 
@@ -110,9 +110,10 @@ impl Stream {
         helps: bool,
     ) -> Result<bool> {
         let mut spin = Duration::MAX;
-        let land = |time| self.await_flight(number, std::mem::take(&mut spin).min(time), time);
+        let retire_done =
+            |time| self.await_submission(number, std::mem::take(&mut spin).min(time), time);
         let is_done = self.await_issued(number, deadline, helps)?
-            && self.await_count(&self.done, number, deadline, land)?;
+            && self.await_count(&self.done, number, deadline, retire_done)?;
         if is_done {
             Ok(true)
         } else {
@@ -121,7 +122,7 @@ impl Stream {
     }
 
     fn await_issued(&self, number: u64, deadline: Option<Instant>, helps: bool) -> Result<bool> {
-        let mut spin = if self.resources.supply.has_software_device() {
+        let mut spin = if self.resources.factory.has_software_device() {
             Duration::ZERO
         } else {
             SPIN_TIME
@@ -129,9 +130,9 @@ impl Stream {
         self.await_count(&self.issued, number, deadline, |time| {
             if !(helps
                 && self
-                    .lane
+                    .submitter
                     .try_lock()
-                    .is_some_and(|mut lane| self.drive(&mut lane, number, false)))
+                    .is_some_and(|mut submitter| self.run_backlog(&mut submitter, number, false)))
             {
                 self.await_thread(number, std::mem::take(&mut spin).min(time), time);
             }
@@ -159,30 +160,32 @@ impl Stream {
         }
     }
 
-    fn await_flight(&self, number: u64, spin: Duration, time: Duration) {
+    fn await_submission(&self, number: u64, spin: Duration, time: Duration) {
         let progress = self.progress.lock();
-        let flight = progress
-            .flights
+        let submission = progress
+            .submissions
             .iter()
-            .find(|flight| flight.number >= number);
-        let ticket = flight.map(|flight| flight.ticket.clone());
+            .find(|submission| submission.number >= number);
+        let sync_point = submission.map(|submission| submission.sync_point.clone());
         drop(progress);
         let start = Instant::now();
-        ticket.iter().for_each(|ticket| ticket.spin(spin));
+        sync_point
+            .iter()
+            .for_each(|sync_point| sync_point.spin(spin));
         let time = time.saturating_sub(start.elapsed());
         // A failure has lost the context, which the caller sees next.
-        if ticket.is_some_and(|ticket| ticket.wait_for(time).unwrap_or(false)) {
-            self.land(&mut self.progress.lock(), Ticket::is_known_done);
+        if sync_point.is_some_and(|sync_point| sync_point.wait_for(time).unwrap_or(false)) {
+            self.retire_done(&mut self.progress.lock(), SyncPoint::is_known_done);
         }
     }
 
     fn await_thread(&self, number: u64, spin: Duration, time: Duration) {
-        let mut intake = self.intake.lock();
-        if number > intake.wanted.max(intake.backlog.taken) {
-            intake.wanted = number;
-            self.stirred.notify_one();
+        let mut state = self.state.lock();
+        if number > state.wanted.max(state.backlog.taken) {
+            state.wanted = number;
+            self.wake_thread.notify_one();
         }
-        drop(intake);
+        drop(state);
         let is_over = || self.issued.load(Acquire) >= number || self.resources.health.is_lost();
         if sync::spin(spin, is_over) {
             return;
@@ -190,7 +193,7 @@ impl Stream {
         let mut progress = self.progress.lock();
         if !is_over() {
             progress.sleepers += 1;
-            progress = self.advanced.wait_for(progress, time);
+            progress = self.issued_changed.wait_for(progress, time);
             progress.sleepers -= 1;
         }
     }
@@ -198,16 +201,16 @@ impl Stream {
     /// After a loss, waits until every callback so far has run.
     pub(super) fn await_callbacks(&self) {
         let is_pending = || {
-            self.intake
+            self.state
                 .lock()
                 .backlog
-                .gates
+                .blockers
                 .iter()
-                .any(|gate| gate.awaited.is_none())
+                .any(|blocker| blocker.awaited.is_none())
         };
         while is_pending() && !self.resources.health.is_halted() {
             drop(
-                self.advanced
+                self.issued_changed
                     .wait_for(self.progress.lock(), Duration::from_millis(1)),
             );
         }

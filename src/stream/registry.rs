@@ -5,55 +5,55 @@ use std::sync::Arc;
 
 use vkferry_abi::VKF_MAX_STREAMS;
 
-use super::{Frontier, Intake, Point, Role, Stream, Traffic};
+use super::{EnqueueState, Stream, StreamKind, StreamPoint, TrafficStats, WaitSet};
 use crate::error::{Result, contain, failure, out_of_memory};
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{self, JoinHandle, Mutex, RwLock};
-use crate::transfer::Resources;
+use crate::transfer::ContextResources;
 
 const SWEEPS_PER_TURNOVER: usize = 16;
 
 pub struct Streams {
-    resources: Arc<Resources>,
-    list: RwLock<List>,
-    idle_services: Mutex<Vec<Arc<Stream>>>,
+    resources: Arc<ContextResources>,
+    list: RwLock<StreamList>,
+    idle_internal: Mutex<Vec<Arc<Stream>>>,
 }
 
 #[derive(Default)]
-struct List {
-    members: Vec<Member>,
+struct StreamList {
+    entries: Vec<StreamEntry>,
     /// The caller's streams that are not destroyed.
     live: u32,
     created: usize,
     /// Streams made and destroyed since the last sweep.
     changes: usize,
     /// The traffic of streams that are no longer members.
-    former: Traffic,
+    former_traffic: TrafficStats,
     is_closed: bool,
 }
 
-struct Member {
+struct StreamEntry {
     stream: Arc<Stream>,
     thread: Option<JoinHandle<()>>,
     has_ended: Arc<AtomicBool>,
 }
 
 /// A service stream, lent to one thread.
-pub struct Service<'a> {
+pub struct InternalStream<'a> {
     streams: &'a Streams,
     stream: Arc<Stream>,
 }
 
 impl Streams {
-    pub fn new(resources: Arc<Resources>) -> Self {
+    pub fn new(resources: Arc<ContextResources>) -> Self {
         Self {
             resources,
             list: RwLock::default(),
-            idle_services: Mutex::default(),
+            idle_internal: Mutex::default(),
         }
     }
 
-    pub fn create(&self, device: usize, role: Role) -> Result<Arc<Stream>> {
+    pub fn create(&self, device: usize, kind: StreamKind) -> Result<Arc<Stream>> {
         let mut list = self.list.write();
         if list.is_closed {
             return Err(failure!(
@@ -62,10 +62,10 @@ impl Streams {
             ));
         }
         list.drop_ended();
-        let stream = Stream::new(&self.resources, device, role, list.created);
+        let stream = Stream::new(&self.resources, device, kind, list.created);
         let has_ended = Arc::new(AtomicBool::new(false));
         let mut thread = None;
-        if role == Role::Service {
+        if kind == StreamKind::Internal {
             stream.set_name(&format!("library (device {device})"));
         } else {
             if list.live == VKF_MAX_STREAMS {
@@ -76,7 +76,7 @@ impl Streams {
             let (served, has_ended) = (stream.clone(), has_ended.clone());
             thread = Some(sync::spawn("vkferry-stream", move || {
                 let outcome = contain(|| {
-                    served.serve();
+                    served.run_thread();
                     Ok(())
                 });
                 if let Err(error) = outcome {
@@ -88,7 +88,7 @@ impl Streams {
             list.live += 1;
             list.created += 1;
         }
-        list.members.push(Member {
+        list.entries.push(StreamEntry {
             stream: stream.clone(),
             thread,
             has_ended,
@@ -103,15 +103,15 @@ impl Streams {
         list.drop_ended();
     }
 
-    pub fn service(&self, device: usize) -> Result<Service<'_>> {
-        let mut idle = self.idle_services.lock();
+    pub fn internal(&self, device: usize) -> Result<InternalStream<'_>> {
+        let mut idle = self.idle_internal.lock();
         let found = idle
             .iter()
             .position(|stream| stream.device == device)
             .map(|at| idle.swap_remove(at));
         drop(idle);
-        let stream = found.map_or_else(|| self.create(device, Role::Service), Ok)?;
-        Ok(Service {
+        let stream = found.map_or_else(|| self.create(device, StreamKind::Internal), Ok)?;
+        Ok(InternalStream {
             streams: self,
             stream,
         })
@@ -121,26 +121,32 @@ impl Streams {
         self.list.read().live
     }
 
-    fn survey(&self, mut number_of: impl FnMut(&Stream, &mut Intake) -> u64) -> Frontier {
+    fn collect_points(
+        &self,
+        mut number_of: impl FnMut(&Stream, &mut EnqueueState) -> u64,
+    ) -> WaitSet {
         let list = self.list.read();
-        let points = list.members.iter().filter_map(|Member { stream, .. }| {
-            let number = number_of(stream, &mut stream.intake.lock());
-            (!stream.is_known_done(number)).then(|| Point::new(stream, number))
-        });
+        let points = list
+            .entries
+            .iter()
+            .filter_map(|StreamEntry { stream, .. }| {
+                let number = number_of(stream, &mut stream.state.lock());
+                (!stream.is_known_done(number)).then(|| StreamPoint::new(stream, number))
+            });
         points.collect()
     }
 
     /// All work enqueued so far.
-    pub fn frontier(&self) -> Frontier {
-        self.survey(|_, intake| intake.backlog.last)
+    pub fn pending_work(&self) -> WaitSet {
+        self.collect_points(|_, state| state.backlog.last)
     }
 
     /// The work of some streams, for a caller who will wait for it.
-    pub fn frontier_to_await(&self, includes: impl Fn(&Stream) -> bool) -> Frontier {
-        self.survey(|stream, intake| match includes(stream) {
+    pub fn work_to_await(&self, includes: impl Fn(&Stream) -> bool) -> WaitSet {
+        self.collect_points(|stream, state| match includes(stream) {
             true => {
-                intake.mapped_copies = 0;
-                intake.backlog.last
+                state.mapped_copies = 0;
+                state.backlog.last
             }
             false => 0,
         })
@@ -150,38 +156,38 @@ impl Streams {
     pub fn forget_lookups(&self) {
         self.list
             .read()
-            .members
+            .entries
             .iter()
-            .for_each(|member| member.stream.intake.lock().cache.clear());
+            .for_each(|entry| entry.stream.state.lock().cache.clear());
     }
 
     /// As `forget_lookups`, and gives the work that may touch a byte with one of these keys.
-    pub fn users_of(&self, keys: &[Range<u64>]) -> Frontier {
-        self.survey(|_, intake| {
-            intake.cache.clear();
-            intake.backlog.last_use(keys)
+    pub fn users_of(&self, keys: &[Range<u64>]) -> WaitSet {
+        self.collect_points(|_, state| {
+            state.cache.clear();
+            state.backlog.last_use(keys)
         })
     }
 
-    pub fn traffic(&self) -> Traffic {
+    pub fn traffic(&self) -> TrafficStats {
         let list = self.list.read();
-        let mut sum = list.former;
-        list.members
+        let mut sum = list.former_traffic;
+        list.entries
             .iter()
-            .for_each(|member| sum.add(&member.stream.intake.lock().backlog.traffic));
+            .for_each(|entry| sum.add(&entry.stream.state.lock().backlog.traffic));
         sum
     }
 
     /// Waits until no stream has work, also none that callbacks add meanwhile.
     pub fn drain(&self) {
-        while let Some(work) = Some(self.frontier()).filter(|work| !work.is_past()) {
+        while let Some(work) = Some(self.pending_work()).filter(|work| !work.is_past()) {
             if work.wait().is_err() {
                 let streams: Vec<_> = self
                     .list
                     .read()
-                    .members
+                    .entries
                     .iter()
-                    .map(|member| member.stream.clone())
+                    .map(|entry| entry.stream.clone())
                     .collect();
                 return streams.iter().for_each(|stream| stream.await_callbacks());
             }
@@ -192,11 +198,11 @@ impl Streams {
     pub fn close(&self) {
         let mut list = self.list.write();
         list.is_closed = true;
-        list.members.iter().for_each(|member| member.stream.close());
+        list.entries.iter().for_each(|entry| entry.stream.close());
         let threads: Vec<_> = list
-            .members
+            .entries
             .iter_mut()
-            .filter_map(|member| member.thread.take())
+            .filter_map(|entry| entry.thread.take())
             .collect();
         drop(list);
         for thread in threads {
@@ -208,33 +214,33 @@ impl Streams {
 impl Drop for Streams {
     fn drop(&mut self) {
         // After a loss, service streams may be left waiting for each other.
-        for member in &self.list.read().members {
-            let backlog = std::mem::take(&mut member.stream.intake.lock().backlog);
+        for entry in &self.list.read().entries {
+            let backlog = std::mem::take(&mut entry.stream.state.lock().backlog);
             drop(backlog);
         }
     }
 }
 
-impl List {
+impl StreamList {
     /// It looks only now and then, so that its cost for each stream stays the same with many.
     fn drop_ended(&mut self) {
         self.changes += 1;
-        if self.changes * SWEEPS_PER_TURNOVER < self.members.len() {
+        if self.changes * SWEEPS_PER_TURNOVER < self.entries.len() {
             return;
         }
         self.changes = 0;
-        for member in self
-            .members
-            .extract_if(.., |member| member.has_ended.load(SeqCst))
+        for entry in self
+            .entries
+            .extract_if(.., |entry| entry.has_ended.load(SeqCst))
         {
             // Its thread is not joined: a callback's thread-local destructors may still call the library.
-            self.former
-                .add(&member.stream.intake.lock().backlog.traffic);
+            self.former_traffic
+                .add(&entry.stream.state.lock().backlog.traffic);
         }
     }
 }
 
-impl Deref for Service<'_> {
+impl Deref for InternalStream<'_> {
     type Target = Arc<Stream>;
 
     fn deref(&self) -> &Arc<Stream> {
@@ -242,23 +248,23 @@ impl Deref for Service<'_> {
     }
 }
 
-impl Service<'_> {
+impl InternalStream<'_> {
     /// Runs what has been enqueued, and waits for it.
     pub fn finish(&self) -> Result<()> {
-        let mut intake = self.stream.intake.lock();
-        intake.mapped_copies = 0;
-        let last = intake.backlog.last;
-        drop(intake);
+        let mut state = self.stream.state.lock();
+        state.mapped_copies = 0;
+        let last = state.backlog.last;
+        drop(state);
         self.stream.complete(last)
     }
 }
 
-impl Drop for Service<'_> {
+impl Drop for InternalStream<'_> {
     fn drop(&mut self) {
         // Other streams may depend on what a failed call left here, and nobody else would run it.
-        if !self.stream.intake.lock().backlog.is_empty() {
+        if !self.stream.state.lock().backlog.is_empty() {
             let _ = self.finish();
         }
-        self.streams.idle_services.lock().push(self.stream.clone());
+        self.streams.idle_internal.lock().push(self.stream.clone());
     }
 }

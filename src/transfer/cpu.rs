@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::shape::{Pieces, Volume};
-use super::{End, Input, Resources};
+use super::{ContextResources, CopySource, Endpoint};
 use crate::error::{Result, out_of_memory};
 use crate::memory::Place;
 use crate::os;
@@ -15,10 +15,10 @@ use crate::os;
 const MIN_PIECE: u64 = 2 << 20;
 const MAX_PIECE: u64 = 128 << 20;
 
-pub fn run(dst: End, src: Input, volume: Volume) {
+pub fn run(dst: Endpoint, src: CopySource, volume: Volume) {
     match src {
-        Input::Memory(src) | Input::Capture(src) => copy(dst, src, volume),
-        Input::Pattern(pattern) => volume.rows(dst.pitch).for_each(|row| {
+        CopySource::Memory(src) | CopySource::Capture(src) => copy(dst, src, volume),
+        CopySource::Pattern(pattern) => volume.rows(dst.pitch).for_each(|row| {
             // SAFETY: see the module's comment.
             unsafe { os::bytes::fill(dst.place.cpu + row, pattern.bytes(), volume.width) }
         }),
@@ -28,7 +28,7 @@ pub fn run(dst: End, src: Input, volume: Volume) {
     }
 }
 
-pub fn copy(dst: End, src: End, volume: Volume) {
+pub fn copy(dst: Endpoint, src: Endpoint, volume: Volume) {
     for (to, from) in volume.rows(dst.pitch).zip(volume.rows(src.pitch)) {
         // SAFETY: see the module's comment.
         unsafe { os::bytes::copy(dst.place.cpu + to, src.place.cpu + from, volume.width) };
@@ -36,7 +36,7 @@ pub fn copy(dst: End, src: End, volume: Volume) {
 }
 
 /// Appends a volume's bytes.
-pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) -> Result<()> {
+pub fn capture(bytes: &mut Vec<u8>, src: Endpoint, volume: Volume) -> Result<()> {
     // A held stream can collect gigabytes of these.
     let size = volume.bytes();
     bytes
@@ -52,20 +52,25 @@ pub fn capture(bytes: &mut Vec<u8>, src: End, volume: Volume) -> Result<()> {
 }
 
 /// A source that is valid while `bytes` is.
-pub fn source(bytes: &[u8], volume: Volume) -> End {
-    End::dense(Place::unpinned(bytes.as_ptr() as u64), volume)
+pub fn source(bytes: &[u8], volume: Volume) -> Endpoint {
+    Endpoint::dense(Place::unpinned(bytes.as_ptr() as u64), volume)
 }
 
 /// As `run`, shared among the workers.
-pub fn run_shared(resources: &Arc<Resources>, dst: End, src: Input, volume: Volume) -> Result<()> {
+pub fn run_shared(
+    resources: &Arc<ContextResources>,
+    dst: Endpoint,
+    src: CopySource,
+    volume: Volume,
+) -> Result<()> {
     let _activity = resources.health.begin()?;
     if volume.bytes() <= MIN_PIECE {
         run(dst, src, volume);
         return Ok(());
     }
-    let workers = &resources.supply.workers;
+    let workers = &resources.factory.workers;
     let unit = match src {
-        Input::Pattern(pattern) => pattern.size() * 64,
+        CopySource::Pattern(pattern) => pattern.size() * 64,
         _ => 64,
     };
     let size = volume
@@ -79,11 +84,13 @@ pub fn run_shared(resources: &Arc<Resources>, dst: End, src: Input, volume: Volu
     workers.for_each(pieces.count(), move |index| {
         let piece = pieces.get(index);
         let src = match src {
-            Input::Memory(src) | Input::Capture(src) => Input::Memory(src.at(&piece)),
+            CopySource::Memory(src) | CopySource::Capture(src) => {
+                CopySource::Memory(src.at(&piece))
+            }
             pattern => pattern,
         };
         health
-            .proceed()
+            .check_not_lost()
             .map(|()| run(dst.at(&piece), src, piece.volume))
     })
 }

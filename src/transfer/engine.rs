@@ -3,12 +3,12 @@
 
 use vkferry_abi::VKF_DEVICE_COPY_ENGINES;
 
-use super::resources::Frame;
+use super::resources::CommandBatch;
 use super::route::{BULK, SMALL};
 use super::shape::{Pattern, Pieces, Pitch, Volume};
-use super::{End, Input, Lane};
+use super::{CopySource, Endpoint, Submitter};
 use crate::error::Result;
-use crate::vulkan::{Commands, Engine, Region};
+use crate::vulkan::{CommandBuffer, CopyRegion, QueueKind};
 
 /// Some drivers count a region's bytes in 32 bits.
 const MAX_REGION: u64 = 1 << 30;
@@ -18,22 +18,22 @@ const MAX_SLICE: u64 = 256 << 20;
 const SLICES_AHEAD: usize = 1;
 
 /// Small copies stay with the kernels, since changing queues costs a round trip to the host.
-pub fn engine_for(dst: &End, src: &End, volume: Volume) -> Engine {
+pub fn engine_for(dst: &Endpoint, src: &Endpoint, volume: Volume) -> QueueKind {
     match (dst.place.owner, src.place.owner) {
-        _ if volume.bytes() < BULK => Engine::Compute,
-        (Some(_), None) => Engine::Upload,
-        (None, Some(_)) => Engine::Download,
-        _ => Engine::Compute,
+        _ if volume.bytes() < BULK => QueueKind::Compute,
+        (Some(_), None) => QueueKind::Upload,
+        (None, Some(_)) => QueueKind::Download,
+        _ => QueueKind::Compute,
     }
 }
 
-pub fn record(commands: &mut Commands, dst: End, src: End, volume: Volume) {
+pub fn record(commands: &mut CommandBuffer, dst: Endpoint, src: Endpoint, volume: Volume) {
     let (to, from) = (dst.view(), src.view());
     let mut regions =
         volume
             .rows(dst.pitch)
             .zip(volume.rows(src.pitch))
-            .map(|(dst_row, src_row)| Region {
+            .map(|(dst_row, src_row)| CopyRegion {
                 dst_offset: to.offset + dst_row,
                 src_offset: from.offset + src_row,
                 size: volume.width,
@@ -47,23 +47,31 @@ pub fn record(commands: &mut Commands, dst: End, src: End, volume: Volume) {
     }
 }
 
-pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume) -> Result<()> {
+pub fn run(
+    submitter: &mut Submitter,
+    device: usize,
+    dst: Endpoint,
+    src: CopySource,
+    volume: Volume,
+) -> Result<()> {
     let engine = match src {
-        Input::Pattern(pattern) => return set(lane, device, dst, pattern, volume),
-        Input::Memory(src) => engine_for(&dst, &src, volume),
-        Input::Capture(_) => Engine::Compute,
+        CopySource::Pattern(pattern) => return set(submitter, device, dst, pattern, volume),
+        CopySource::Memory(src) => engine_for(&dst, &src, volume),
+        CopySource::Capture(_) => QueueKind::Compute,
     };
-    let gear = &lane.resources.gear[device];
-    if let (Engine::Upload, Input::Memory(src)) = (engine, src)
+    let on_device = &submitter.resources.devices[device];
+    if let (QueueKind::Upload, CopySource::Memory(src)) = (engine, src)
         && volume.is_linear()
-        && gear.has_shaders()
-        && gear.device.has(VKF_DEVICE_COPY_ENGINES)
+        && on_device.has_shaders()
+        && on_device.device.has(VKF_DEVICE_COPY_ENGINES)
     {
-        return upload(lane, device, dst, src, volume.width);
+        return upload(submitter, device, dst, src, volume.width);
     }
     for piece in bounded(volume, MAX_REGION, 1).iter() {
-        if let (frame, Input::Memory(src)) = lane.step_from(device, engine, src, &piece)? {
-            record(&mut frame.commands, dst.at(&piece), src, piece.volume);
+        if let (batch, CopySource::Memory(src)) =
+            submitter.batch_for_source(device, engine, src, &piece)?
+        {
+            record(&mut batch.commands, dst.at(&piece), src, piece.volume);
         }
     }
     Ok(())
@@ -71,34 +79,45 @@ pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume)
 
 /// Submits a slice at a time, so that a shader can take over while another stream downloads.
 /// Each slice costs a pause, so they grow for as long as nothing changes.
-fn upload(lane: &mut Lane, device: usize, dst: End, src: End, size: u64) -> Result<()> {
-    let resources = lane.resources.clone();
-    let gear = &resources.gear[device];
-    let downloads = gear.device.queue_for(Engine::Download, lane.ordinal);
+fn upload(
+    submitter: &mut Submitter,
+    device: usize,
+    dst: Endpoint,
+    src: Endpoint,
+    size: u64,
+) -> Result<()> {
+    let resources = submitter.resources.clone();
+    let on_device = &resources.devices[device];
+    let downloads = on_device
+        .device
+        .queue_for(QueueKind::Download, submitter.ordinal);
     let (mut offset, mut slice, mut was_duplex) = (0, FIRST_SLICE, false);
     while offset < size {
         if offset > 0 {
-            lane.pace(SLICES_AHEAD)?;
+            submitter.limit_in_flight(SLICES_AHEAD)?;
         }
-        let is_duplex = !lane.is_on(device, downloads) && !gear.device.latest(downloads).is_done();
+        let is_duplex =
+            !submitter.is_on(device, downloads) && !on_device.device.latest(downloads).is_done();
         if std::mem::replace(&mut was_duplex, is_duplex) != is_duplex {
             slice = FIRST_SLICE;
         }
-        let [dst, src] = [dst, src].map(|end| End::linear(end.place.advanced(offset)));
+        let [dst, src] = [dst, src].map(|end| Endpoint::linear(end.place.advanced(offset)));
         let volume = Volume::linear(slice.min(size - offset));
-        let commands = &mut lane
-            .step(
+        let commands = &mut submitter
+            .batch_for(
                 device,
                 if is_duplex {
-                    Engine::Compute
+                    QueueKind::Compute
                 } else {
-                    Engine::Upload
+                    QueueKind::Upload
                 },
                 0,
             )?
             .commands;
         match is_duplex {
-            true => gear.shaders().record_duplex(commands, dst, src, volume),
+            true => on_device
+                .shaders()
+                .record_duplex(commands, dst, src, volume),
             false => record(commands, dst, src, volume),
         }
         offset += volume.width;
@@ -118,16 +137,23 @@ fn bounded(volume: Volume, max_width: u64, unit: u64) -> Pieces {
 }
 
 /// Copies one block of the pattern again and again, which works at any offset and pattern size.
-fn set(lane: &mut Lane, device: usize, dst: End, pattern: Pattern, volume: Volume) -> Result<()> {
+fn set(
+    submitter: &mut Submitter,
+    device: usize,
+    dst: Endpoint,
+    pattern: Pattern,
+    volume: Volume,
+) -> Result<()> {
     let block: Vec<u8> = pattern
         .repeated(volume.width.min(SMALL / pattern.size() * pattern.size()))
         .collect();
     let size = block.len() as u64;
-    let mut set_rows = |dst: End, rows: Volume| {
+    let mut set_rows = |dst: Endpoint, rows: Volume| {
         bounded(rows, size, 1).iter().try_for_each(|piece| {
-            let frame = lane.step(device, Engine::Compute, Frame::room_for(size))?;
-            let src = End::linear(frame.write(&block).place);
-            record(&mut frame.commands, dst.at(&piece), src, piece.volume);
+            let batch =
+                submitter.batch_for(device, QueueKind::Compute, CommandBatch::room_for(size))?;
+            let src = Endpoint::linear(batch.write(&block).place);
+            record(&mut batch.commands, dst.at(&piece), src, piece.volume);
             Ok(())
         })
     };
@@ -144,7 +170,7 @@ fn set(lane: &mut Lane, device: usize, dst: End, pattern: Pattern, volume: Volum
             },
         );
         set_rows(
-            End { place, pitch },
+            Endpoint { place, pitch },
             Volume {
                 width: size,
                 height: blocks,
@@ -153,7 +179,7 @@ fn set(lane: &mut Lane, device: usize, dst: End, pattern: Pattern, volume: Volum
         )?;
         if rest > 0 {
             set_rows(
-                End::linear(place.advanced(blocks * size)),
+                Endpoint::linear(place.advanced(blocks * size)),
                 Volume::linear(rest),
             )?;
         }

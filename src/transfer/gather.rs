@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use super::conflict::{self, Accesses};
-use super::order::{self, End, Input, Order};
-use super::resources::{Frame, TABLE_SIZE};
+use super::copy_op::{self, CopyOp, CopySource, Endpoint};
+use super::resources::{CommandBatch, SCRATCH_SIZE};
 use super::route::{Route, SMALL};
 use super::shape::Volume;
-use super::{Lane, Resources, cpu};
+use super::{ContextResources, Submitter, cpu};
 use crate::error::Result;
 use crate::memory::Place;
 use crate::sync::Mutex;
 use crate::trace::Span;
-use crate::vulkan::Engine;
+use crate::vulkan::QueueKind;
 
 const MAX_ROWS: usize = 1024;
 const MAX_CAPTURED: usize = 192 << 10;
@@ -27,7 +27,7 @@ const MAX_ENTRY_BYTES: u64 = 32 << 10;
 
 /// What a row's `src` is.
 #[derive(Clone, Copy, PartialEq)]
-enum Origin {
+enum RowSource {
     DeviceAddress,
     /// An offset into the captured bytes.
     Captured,
@@ -38,27 +38,27 @@ enum Origin {
 }
 
 #[derive(Clone, Copy)]
-struct Row {
+struct GatherRow {
     dst: u64,
     dst_key: u64,
     src: u64,
     src_key: u64,
     size: u32,
-    origin: Origin,
+    origin: RowSource,
 }
 
 /// Consecutive small copies and sets of one stream.
-pub struct Rows {
+pub struct GatherTable {
     device: usize,
     route: Route,
     cause: Option<&'static str>,
-    rows: Vec<Row>,
+    rows: Vec<GatherRow>,
     captured: Vec<u8>,
 }
 
 /// The buffers of rows that have run. New ones would be faulted in again at every burst.
 #[derive(Default)]
-pub struct SpareRows(Mutex<Vec<(Vec<Row>, Vec<u8>)>>);
+pub struct SpareTables(Mutex<Vec<(Vec<GatherRow>, Vec<u8>)>>);
 
 /// The little that a row needs to know of a place that its device reaches.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ pub struct Spot {
     pub is_on_device: bool,
 }
 
-impl SpareRows {
+impl SpareTables {
     pub(super) fn clear(&self) {
         self.0.lock().clear();
     }
@@ -85,49 +85,56 @@ impl Spot {
     }
 }
 
-impl Accesses for Row {
+impl Accesses for GatherRow {
     fn written(&self) -> Range<u64> {
         self.dst_key..self.dst_key + u64::from(self.size)
     }
 
     fn read(&self) -> Option<Range<u64>> {
-        let in_memory = matches!(self.origin, Origin::DeviceAddress | Origin::Unpinned);
+        let in_memory = matches!(self.origin, RowSource::DeviceAddress | RowSource::Unpinned);
         in_memory.then(|| self.src_key..self.src_key + u64::from(self.size))
     }
 }
 
-impl Rows {
+impl GatherTable {
     /// Whether an order with this route travels as a row. Small staged uploads do, since a table is
     /// as good a bounce buffer as any.
     #[inline]
-    pub fn carry(resources: &Resources, order: &Order, route: Route) -> bool {
-        match (route, order.dst.place.owner) {
+    pub fn can_hold(resources: &ContextResources, op: &CopyOp, route: Route) -> bool {
+        match (route, op.dst.place.owner) {
             (Route::Gather, _) => true,
             (Route::Staged, Some(device)) => {
-                order.volume.is_linear()
-                    && order.volume.width <= SMALL
-                    && resources.gear[usize::from(device)].has_shaders()
+                op.volume.is_linear()
+                    && op.volume.width <= SMALL
+                    && resources.devices[usize::from(device)].has_shaders()
             }
             _ => false,
         }
     }
 
-    /// Rows that begin with `order`.
-    pub fn new(resources: &Resources, order: &Order, route: Route, device: usize) -> Result<Self> {
-        let (rows, captured) = resources.spare_rows.0.lock().pop().unwrap_or_default();
+    /// Rows that begin with `op`.
+    pub fn new(
+        resources: &ContextResources,
+        op: &CopyOp,
+        route: Route,
+        device: usize,
+    ) -> Result<Self> {
+        let (rows, captured) = resources.spare_tables.0.lock().pop().unwrap_or_default();
         let mut new = Self {
             device,
             route,
-            cause: order.cause,
+            cause: op.cause,
             rows,
             captured,
         };
-        new.push(order).map(|()| new)
+        new.push(op).map(|()| new)
     }
 
     /// Keeps large buffers for later rows.
-    pub(super) fn recycle(mut self, spares: &SpareRows) {
-        if self.rows.capacity() * size_of::<Row>() + self.captured.capacity() >= MIN_SPARE_BYTES {
+    pub(super) fn recycle(mut self, spares: &SpareTables) {
+        if self.rows.capacity() * size_of::<GatherRow>() + self.captured.capacity()
+            >= MIN_SPARE_BYTES
+        {
             self.rows.clear();
             self.captured.clear();
             let mut spares = spares.0.lock();
@@ -149,38 +156,38 @@ impl Rows {
 
     #[inline]
     pub fn push_copy(&mut self, dst: Spot, src: Spot, size: u64) {
-        self.rows.push(Row {
+        self.rows.push(GatherRow {
             dst: dst.address,
             dst_key: dst.key,
             src: src.address,
             src_key: src.key,
             size: size as u32,
-            origin: Origin::DeviceAddress,
+            origin: RowSource::DeviceAddress,
         });
     }
 
-    pub fn push(&mut self, order: &Order) -> Result<()> {
+    pub fn push(&mut self, op: &CopyOp) -> Result<()> {
         let offset = self.captured.len() as u64;
-        let (origin, src, src_key) = match &order.src {
-            Input::Memory(End { place, .. }) => match place.view {
-                Some(view) => (Origin::DeviceAddress, view.address, place.key),
-                None => (Origin::Unpinned, place.cpu, place.key),
+        let (origin, src, src_key) = match &op.src {
+            CopySource::Memory(Endpoint { place, .. }) => match place.view {
+                Some(view) => (RowSource::DeviceAddress, view.address, place.key),
+                None => (RowSource::Unpinned, place.cpu, place.key),
             },
-            Input::Capture(src) => {
-                cpu::capture(&mut self.captured, *src, order.volume)?;
-                (Origin::Captured, offset, 0)
+            CopySource::Capture(src) => {
+                cpu::capture(&mut self.captured, *src, op.volume)?;
+                (RowSource::Captured, offset, 0)
             }
-            Input::Pattern(pattern) => {
-                self.captured.extend(pattern.repeated(order.volume.width));
-                (Origin::Pattern, offset, 0)
+            CopySource::Pattern(pattern) => {
+                self.captured.extend(pattern.repeated(op.volume.width));
+                (RowSource::Pattern, offset, 0)
             }
         };
-        self.rows.push(Row {
-            dst: order.dst.view().address,
-            dst_key: order.dst.place.key,
+        self.rows.push(GatherRow {
+            dst: op.dst.view().address,
+            dst_key: op.dst.place.key,
             src,
             src_key,
-            size: order.volume.width as u32,
+            size: op.volume.width as u32,
             origin,
         });
         Ok(())
@@ -202,9 +209,9 @@ impl Rows {
     }
 
     pub(super) fn spans(&self) -> impl Iterator<Item = Span<'static>> {
-        let span = |row: &Row| {
-            order::span(
-                row.origin == Origin::Pattern,
+        let span = |row: &GatherRow| {
+            copy_op::span(
+                row.origin == RowSource::Pattern,
                 row.size.into(),
                 self.route,
                 self.cause,
@@ -213,35 +220,35 @@ impl Rows {
         self.rows.iter().map(span)
     }
 
-    pub(super) fn run(&self, lane: &mut Lane) -> Result<()> {
-        let resources = lane.resources.clone();
+    pub(super) fn run(&self, submitter: &mut Submitter) -> Result<()> {
+        let resources = submitter.resources.clone();
         if self.route == Route::Staged {
-            lane.finish()?;
+            submitter.finish()?;
         }
         let _activity = resources.health.begin()?;
         let bytes: u64 = self.rows.iter().map(|row| u64::from(row.size)).sum();
         let entry_bytes = (bytes / WANTED_GROUPS)
             .next_power_of_two()
             .clamp(MIN_ENTRY_BYTES, MAX_ENTRY_BYTES);
-        let pipeline = &resources.gear[self.device].shaders().gather;
+        let pipeline = &resources.devices[self.device].shaders().gather;
         let mut table = Vec::new();
         for mut wave in conflict::waves(&self.rows) {
             while !wave.is_empty() {
                 let (count, room) = fitting(wave, entry_bytes);
-                let frame = lane.step(self.device, Engine::Compute, room)?;
+                let batch = submitter.batch_for(self.device, QueueKind::Compute, room)?;
                 table.clear();
                 table.reserve(count * ENTRY_SIZE as usize);
                 for row in &wave[..count] {
                     append_entries(
                         &mut table,
                         row,
-                        self.source_address(row, frame),
+                        self.source_address(row, batch),
                         entry_bytes,
                     );
                 }
-                let address = frame.write(&table).view().address;
+                let address = batch.write(&table).view().address;
                 let groups = (table.len() as u64 / ENTRY_SIZE) as u32;
-                frame
+                batch
                     .commands
                     .dispatch(pipeline, &address.to_ne_bytes(), [groups, 1, 1]);
                 wave = &wave[count..];
@@ -249,22 +256,22 @@ impl Rows {
         }
         // The device starts on a full table while the next is recorded.
         if self.is_full() {
-            lane.flush()?;
+            submitter.flush()?;
         }
         Ok(())
     }
 
     /// Where the device finds a row's bytes. Those that it cannot reach go into the frame.
     #[inline]
-    fn source_address(&self, row: &Row, frame: &mut Frame) -> u64 {
+    fn source_address(&self, row: &GatherRow, batch: &mut CommandBatch) -> u64 {
         let staged = match row.origin {
-            Origin::DeviceAddress => return row.src,
-            Origin::Unpinned => frame.stage(
-                End::linear(Place::unpinned(row.src)),
+            RowSource::DeviceAddress => return row.src,
+            RowSource::Unpinned => batch.stage(
+                Endpoint::linear(Place::unpinned(row.src)),
                 Volume::linear(row.size.into()),
             ),
-            Origin::Captured | Origin::Pattern => {
-                frame.write(&self.captured[row.src as usize..][..row.size as usize])
+            RowSource::Captured | RowSource::Pattern => {
+                batch.write(&self.captured[row.src as usize..][..row.size as usize])
             }
         };
         staged.view().address
@@ -272,18 +279,18 @@ impl Rows {
 }
 
 /// How many of the rows fit into one table, and the room that they need.
-fn fitting(rows: &[Row], entry_bytes: u64) -> (usize, u64) {
-    let mut room = Frame::room_for(0);
+fn fitting(rows: &[GatherRow], entry_bytes: u64) -> (usize, u64) {
+    let mut room = CommandBatch::room_for(0);
     for (count, row) in rows.iter().enumerate() {
         let size = u64::from(row.size);
-        let staged = if row.origin == Origin::DeviceAddress {
+        let staged = if row.origin == RowSource::DeviceAddress {
             0
         } else {
-            Frame::room_for(size)
+            CommandBatch::room_for(size)
         };
         let entries = (size + entry_bytes - 1) >> entry_bytes.trailing_zeros();
         match room + staged + entries * ENTRY_SIZE {
-            needed if needed > TABLE_SIZE => return (count, room),
+            needed if needed > SCRATCH_SIZE => return (count, room),
             needed => room = needed,
         }
     }
@@ -291,7 +298,7 @@ fn fitting(rows: &[Row], entry_bytes: u64) -> (usize, u64) {
 }
 
 #[inline]
-fn append_entries(table: &mut Vec<u8>, row: &Row, src: u64, entry_bytes: u64) {
+fn append_entries(table: &mut Vec<u8>, row: &GatherRow, src: u64, entry_bytes: u64) {
     let (mut offset, size) = (0, u64::from(row.size));
     while offset < size {
         let entry = [

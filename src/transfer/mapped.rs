@@ -12,19 +12,19 @@ const LINE: u64 = 64;
 const SLOW: Duration = Duration::from_micros(20);
 /// A slow read counts as this many fast ones. Some are slow only because the thread was preempted.
 const SLOW_WEIGHT: u32 = 4;
-const PATIENCE: u32 = 16 * SLOW_WEIGHT;
+const MAX_SLOW_SCORE: u32 = 16 * SLOW_WEIGHT;
 
 /// A device's memory as the CPU reads it. How fast that is depends on the CPU, the bus and the
 /// driver's mapping, so it is watched.
 #[derive(Default)]
-pub struct Window {
+pub struct MappedReader {
     /// Rises with reads that were slower than asking the device, and falls with the others.
-    regret: AtomicU32,
+    slow_score: AtomicU32,
 }
 
-impl Window {
+impl MappedReader {
     pub fn max_read(&self) -> u64 {
-        if self.regret.load(Relaxed) < PATIENCE {
+        if self.slow_score.load(Relaxed) < MAX_SLOW_SCORE {
             MAX_STREAMED
         } else {
             LINE
@@ -36,13 +36,13 @@ impl Window {
         let start = Instant::now();
         // SAFETY: both ranges were checked by the call that is still running.
         unsafe { bytes::copy_from_uncached(dst.cpu, src.cpu, size) };
-        let (is_slow, regret) = (start.elapsed() > SLOW, self.regret.load(Relaxed));
-        if regret < PATIENCE {
-            self.regret.store(
+        let (is_slow, slow_score) = (start.elapsed() > SLOW, self.slow_score.load(Relaxed));
+        if slow_score < MAX_SLOW_SCORE {
+            self.slow_score.store(
                 if is_slow {
-                    regret + SLOW_WEIGHT
+                    slow_score + SLOW_WEIGHT
                 } else {
-                    regret.saturating_sub(1)
+                    slow_score.saturating_sub(1)
                 },
                 Relaxed,
             );

@@ -1,23 +1,23 @@
 //! Moving bytes: the choice of a route, and one file for each.
 
 mod conflict;
+mod copy_op;
 mod cpu;
 mod engine;
 mod gather;
-mod lane;
+mod lease;
 mod mapped;
-mod order;
 mod resources;
 pub mod route;
 mod shader;
 pub mod shape;
 mod staged;
-mod stock;
+mod submitter;
 mod work;
 
-pub use gather::{Rows, Spot};
-pub use lane::Lane;
-pub use order::{End, Input, Order};
-pub use resources::Resources;
-pub use stock::Claim;
+pub use copy_op::{CopyOp, CopySource, Endpoint};
+pub use gather::{GatherTable, Spot};
+pub use lease::LeaseReservation;
+pub use resources::ContextResources;
+pub use submitter::Submitter;
 pub use work::{Launch, Transfer, Work};

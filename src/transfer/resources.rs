@@ -5,68 +5,72 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 use vkferry_abi::*;
 
-use super::gather::SpareRows;
-use super::mapped::Window;
+use super::gather::SpareTables;
+use super::lease::{Lease, LeasePool, LeaseReservation};
+use super::mapped::MappedReader;
 use super::shader::Shaders;
 use super::shape::Volume;
-use super::stock::{Claim, Lease, Stock};
-use super::{End, cpu};
+use super::{Endpoint, cpu};
 use crate::error::{Error, Result};
 use crate::health::Health;
-use crate::memory::{Place, Storage, Supply};
+use crate::memory::{Place, Storage, StorageFactory};
 use crate::sync::Mutex;
 use crate::trace::Trace;
-use crate::vulkan::{Buffer, Commands, Device, Placement, Ticket};
+use crate::vulkan::{Buffer, CommandBuffer, Device, Placement, SyncPoint};
 
-pub(crate) const TABLE_SIZE: u64 = 256 << 10;
-pub(crate) const SLOT_SIZE: u64 = 4 << 20;
+pub(crate) const SCRATCH_SIZE: u64 = 256 << 10;
+pub(crate) const BOUNCE_SIZE: u64 = 4 << 20;
 // Together, these keep a device's staging memory at or below 224 MiB.
-const MAX_FRAMES: usize = 128;
-const MAX_SLOTS: usize = 48;
-const TABLE_ALIGNMENT: u64 = 16;
+const MAX_BATCHES: usize = 128;
+const MAX_BOUNCE_BUFFERS: usize = 48;
+const SCRATCH_ALIGNMENT: u64 = 16;
 
-pub struct Resources {
-    pub supply: Arc<Supply>,
+pub struct ContextResources {
+    pub factory: Arc<StorageFactory>,
     pub health: Arc<Health>,
     pub trace: Option<Arc<Trace>>,
-    pub gear: Vec<Gear>,
-    pub(super) spare_rows: SpareRows,
+    pub devices: Vec<DeviceResources>,
+    pub(super) spare_tables: SpareTables,
     /// Whether all has come to rest since a loss.
-    is_settled: Mutex<bool>,
+    has_quiesced: Mutex<bool>,
 }
 
 /// One device's part, made when first needed.
-pub struct Gear {
+pub struct DeviceResources {
     pub device: Arc<Device>,
-    pub(super) window: Window,
-    pub(super) slots: Arc<Stock<Storage>>,
-    compute_frames: Arc<Stock<Frame>>,
-    engine_frames: Arc<Stock<Frame>>,
-    secured: OnceCell<(Option<Shaders>, Vec<Claim>)>,
+    pub(super) mapped_reader: MappedReader,
+    pub(super) bounce_buffers: Arc<LeasePool<Storage>>,
+    compute_batches: Arc<LeasePool<CommandBatch>>,
+    engine_batches: Arc<LeasePool<CommandBatch>>,
+    reserved: OnceCell<(Option<Shaders>, Vec<LeaseReservation>)>,
 }
 
 /// The commands of one submission, and a table for what they read from the host.
-pub struct Frame {
-    pub commands: Commands,
+pub struct CommandBatch {
+    pub commands: CommandBuffer,
     queue: usize,
-    table: Option<Buffer>,
+    scratch: Option<Buffer>,
     used: u64,
 }
 
-impl Resources {
-    pub fn new(supply: Supply, health: Arc<Health>, trace: Option<Arc<Trace>>) -> Arc<Self> {
-        let supply = Arc::new(supply);
+impl ContextResources {
+    pub fn new(
+        factory: StorageFactory,
+        health: Arc<Health>,
+        trace: Option<Arc<Trace>>,
+    ) -> Arc<Self> {
+        let factory = Arc::new(factory);
         Arc::new(Self {
-            gear: supply
+            devices: factory
                 .devices
                 .iter()
-                .map(|device| Gear::new(&supply, device, &health))
+                .map(|device| DeviceResources::new(&factory, device, &health))
                 .collect(),
-            supply,
+            factory,
             health,
             trace,
-            spare_rows: SpareRows::default(),
-            is_settled: Mutex::new(false),
+            spare_tables: SpareTables::default(),
+            has_quiesced: Mutex::new(false),
         })
     }
 
@@ -74,17 +78,17 @@ impl Resources {
     #[inline]
     pub fn check(&self) -> Result<()> {
         match self.health.is_lost() {
-            true => Err(self.settle()),
+            true => Err(self.report_loss()),
             false => Ok(()),
         }
     }
 
     #[cold]
-    fn settle(&self) -> Error {
+    fn report_loss(&self) -> Error {
         if !self.health.is_halted() {
-            let mut is_settled = self.is_settled.lock();
-            if !std::mem::replace(&mut *is_settled, true) {
-                self.health.await_quiet();
+            let mut has_quiesced = self.has_quiesced.lock();
+            if !std::mem::replace(&mut *has_quiesced, true) {
+                self.health.await_activities();
                 self.await_idle();
             }
         }
@@ -92,43 +96,47 @@ impl Resources {
     }
 
     pub fn await_idle(&self) {
-        self.gear.iter().for_each(|gear| gear.device.await_idle());
+        self.devices
+            .iter()
+            .for_each(|on_device| on_device.device.await_idle());
     }
 
     pub fn staging_reserved(&self) -> u64 {
-        let reserved =
-            |gear: &Gear| gear.slots.count() * SLOT_SIZE + gear.compute_frames.count() * TABLE_SIZE;
-        self.gear.iter().map(reserved).sum()
+        let reserved = |on_device: &DeviceResources| {
+            on_device.bounce_buffers.count() * BOUNCE_SIZE
+                + on_device.compute_batches.count() * SCRATCH_SIZE
+        };
+        self.devices.iter().map(reserved).sum()
     }
 
     pub fn trim(&self) {
-        self.spare_rows.clear();
-        for gear in &self.gear {
-            gear.slots.trim();
-            gear.compute_frames.trim();
-            gear.engine_frames.trim();
+        self.spare_tables.clear();
+        for on_device in &self.devices {
+            on_device.bounce_buffers.trim();
+            on_device.compute_batches.trim();
+            on_device.engine_batches.trim();
         }
     }
 }
 
-impl Gear {
-    fn new(supply: &Arc<Supply>, device: &Arc<Device>, health: &Arc<Health>) -> Self {
-        let frames = |compute| {
+impl DeviceResources {
+    fn new(factory: &Arc<StorageFactory>, device: &Arc<Device>, health: &Arc<Health>) -> Self {
+        let batches = |compute| {
             let device = device.clone();
-            Stock::new(MAX_FRAMES, health.clone(), move || {
-                Frame::new(&device, compute)
+            LeasePool::new(MAX_BATCHES, health.clone(), move || {
+                CommandBatch::new(&device, compute)
             })
         };
-        let (supply, position) = (supply.clone(), device.position);
+        let (factory, position) = (factory.clone(), device.position);
         Self {
             device: device.clone(),
-            slots: Stock::new(MAX_SLOTS, health.clone(), move || {
-                supply.host(position, SLOT_SIZE, 256)
+            bounce_buffers: LeasePool::new(MAX_BOUNCE_BUFFERS, health.clone(), move || {
+                factory.host(position, BOUNCE_SIZE, 256)
             }),
-            window: Window::default(),
-            compute_frames: frames(true),
-            engine_frames: frames(false),
-            secured: OnceCell::new(),
+            mapped_reader: MappedReader::default(),
+            compute_batches: batches(true),
+            engine_batches: batches(false),
+            reserved: OnceCell::new(),
         }
     }
 
@@ -139,55 +147,55 @@ impl Gear {
 
     /// Makes sure that commands for this device can be recorded from now on.
     #[inline]
-    pub fn secure(&self) -> Result<()> {
+    pub fn reserve_commands(&self) -> Result<()> {
         let make = || {
-            let mut claims = vec![self.compute_frames.claim()?];
+            let mut reservations = vec![self.compute_batches.reservation()?];
             if self.device.has(VKF_DEVICE_COPY_ENGINES) {
-                claims.push(self.engine_frames.claim()?);
+                reservations.push(self.engine_batches.reservation()?);
             }
             let shaders = self.has_shaders().then(|| Shaders::new(&self.device));
-            Ok((shaders.transpose()?, claims))
+            Ok((shaders.transpose()?, reservations))
         };
-        self.secured.get_or_try_init(make).map(drop)
+        self.reserved.get_or_try_init(make).map(drop)
     }
 
-    /// As `secure`, and with a bounce buffer for as long as the claim lasts.
-    pub fn secure_staging(&self) -> Result<Claim> {
-        self.secure()?;
-        self.slots.claim()
+    /// As `reserve_commands`, and with a bounce buffer for as long as the claim lasts.
+    pub fn reserve_staging(&self) -> Result<LeaseReservation> {
+        self.reserve_commands()?;
+        self.bounce_buffers.reservation()
     }
 
     pub(super) fn shaders(&self) -> &Shaders {
-        let secured = self.secured.get().and_then(|secured| secured.0.as_ref());
-        secured.expect("shaders are secured when their work is enqueued")
+        let reserved = self.reserved.get().and_then(|reserved| reserved.0.as_ref());
+        reserved.expect("shaders are secured when their work is enqueued")
     }
 
-    pub(super) fn open(&self, queue: usize) -> Result<Lease<Frame>> {
-        let frames = if self.device.is_compute_queue(queue) {
-            &self.compute_frames
+    pub(super) fn open(&self, queue: usize) -> Result<Lease<CommandBatch>> {
+        let batches = if self.device.is_compute_queue(queue) {
+            &self.compute_batches
         } else {
-            &self.engine_frames
+            &self.engine_batches
         };
-        let mut frame = frames.take()?;
-        (frame.queue, frame.used) = (queue, 0);
-        frame.commands.begin()?;
-        Ok(frame)
+        let mut batch = batches.take()?;
+        (batch.queue, batch.used) = (queue, 0);
+        batch.commands.begin()?;
+        Ok(batch)
     }
 
-    pub(super) fn submit(&self, mut frame: Lease<Frame>) -> Result<Ticket> {
-        frame.commands.end()?;
-        let ticket = self.device.submit(frame.queue, &frame.commands)?;
-        frame.ticket = Some(ticket.clone());
-        Ok(ticket)
+    pub(super) fn submit(&self, mut batch: Lease<CommandBatch>) -> Result<SyncPoint> {
+        batch.commands.end()?;
+        let sync_point = self.device.submit(batch.queue, &batch.commands)?;
+        batch.sync_point = Some(sync_point.clone());
+        Ok(sync_point)
     }
 }
 
-impl Frame {
+impl CommandBatch {
     fn new(device: &Arc<Device>, compute: bool) -> Result<Self> {
-        let table = compute.then(|| Buffer::allocate(device, Placement::Host, TABLE_SIZE));
+        let scratch = compute.then(|| Buffer::allocate(device, Placement::Host, SCRATCH_SIZE));
         Ok(Self {
-            table: table.transpose()?,
-            commands: Commands::new(device, compute)?,
+            scratch: scratch.transpose()?,
+            commands: CommandBuffer::new(device, compute)?,
             queue: 0,
             used: 0,
         })
@@ -195,7 +203,7 @@ impl Frame {
 
     /// How much of a table `bytes` can take.
     pub fn room_for(bytes: u64) -> u64 {
-        bytes + TABLE_ALIGNMENT
+        bytes + SCRATCH_ALIGNMENT
     }
 
     pub fn queue(&self) -> usize {
@@ -203,21 +211,21 @@ impl Frame {
     }
 
     pub fn room(&self) -> u64 {
-        TABLE_SIZE - self.used
+        SCRATCH_SIZE - self.used
     }
 
     /// Copies a volume into the table, which has room for it.
-    pub fn stage(&mut self, src: End, volume: Volume) -> End {
-        let table = Place::of_buffer(self.table.as_ref().expect("compute frames have tables"));
-        let start = (table.cpu + self.used).next_multiple_of(TABLE_ALIGNMENT) - table.cpu;
+    pub fn stage(&mut self, src: Endpoint, volume: Volume) -> Endpoint {
+        let scratch = Place::of_buffer(self.scratch.as_ref().expect("compute frames have tables"));
+        let start = (scratch.cpu + self.used).next_multiple_of(SCRATCH_ALIGNMENT) - scratch.cpu;
         self.used = start + volume.bytes();
-        assert!(self.used <= TABLE_SIZE, "a table overflows");
-        let staged = End::dense(table.advanced(start), volume);
+        assert!(self.used <= SCRATCH_SIZE, "a table overflows");
+        let staged = Endpoint::dense(scratch.advanced(start), volume);
         cpu::copy(staged, src, volume);
         staged
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> End {
+    pub fn write(&mut self, bytes: &[u8]) -> Endpoint {
         let volume = Volume::linear(bytes.len() as u64);
         self.stage(cpu::source(bytes, volume), volume)
     }

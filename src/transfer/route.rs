@@ -57,7 +57,7 @@ impl Route {
 
 /// One side of a copy or set.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
+pub enum SideKind {
     Device(u8),
     /// Near the CPU, and reached by the other side's device.
     Pinned,
@@ -69,8 +69,8 @@ pub enum Side {
 
 /// The route of queued work. `shaders` tells whether the library's shaders run on the device.
 #[inline]
-pub fn choose(dst: Side, src: Side, bytes: u64, linear: bool, shaders: bool) -> Route {
-    use Side::*;
+pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, shaders: bool) -> Route {
+    use SideKind::*;
     match (dst, src) {
         (Device(to), Device(from)) if to != from => Route::Peer,
         (Device(_), Unpinned) | (Unpinned, Device(_)) => Route::Staged,
@@ -90,17 +90,17 @@ pub fn choose(dst: Side, src: Side, bytes: u64, linear: bool, shaders: bool) -> 
 /// `max_read` is the most that the CPU reads from the device quicker than the device would send it.
 #[inline]
 pub fn choose_immediate(
-    dst: Side,
-    src: Side,
+    dst: SideKind,
+    src: SideKind,
     are_mapped: bool,
     bytes: u64,
     max_read: u64,
 ) -> Option<Route> {
     match (dst, src) {
         _ if bytes > SMALL || !are_mapped => None,
-        (Side::Device(_), Side::Device(_) | Side::Pattern) => None,
-        (Side::Device(_), _) => Some(Route::Mapped),
-        (_, Side::Device(_)) => (bytes <= max_read).then_some(Route::Mapped),
+        (SideKind::Device(_), SideKind::Device(_) | SideKind::Pattern) => None,
+        (SideKind::Device(_), _) => Some(Route::Mapped),
+        (_, SideKind::Device(_)) => (bytes <= max_read).then_some(Route::Mapped),
         _ => Some(Route::Host),
     }
 }
@@ -110,12 +110,12 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::select;
 
-    use super::Side::*;
+    use super::SideKind::*;
     use super::*;
     use crate::testing::seeded;
 
-    const MEMORY: &[Side] = &[Device(0), Device(1), Pinned, Unpinned];
-    const SOURCES: &[Side] = &[Device(0), Device(1), Pinned, Unpinned, Captured, Pattern];
+    const MEMORY: &[SideKind] = &[Device(0), Device(1), Pinned, Unpinned];
+    const SOURCES: &[SideKind] = &[Device(0), Device(1), Pinned, Unpinned, Captured, Pattern];
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 2000, ..seeded() })]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use vkferry_abi::VkfConstant;
 
 use super::shape::{Pattern, Pieces, Volume};
-use super::{End, Input, Lane};
+use super::{CopySource, Endpoint, Submitter};
 use crate::error::Result;
-use crate::vulkan::{Commands, Device, Engine, Pipeline};
+use crate::vulkan::{CommandBuffer, Device, Pipeline, QueueKind};
 
 /// The shader counts in 32 bits.
 const MAX_DISPATCH_BYTES: u64 = 1 << 30;
@@ -50,26 +50,44 @@ impl Shaders {
     }
 
     /// Records a volume of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
-    pub fn record(&self, commands: &mut Commands, dst: End, src: Input, volume: Volume) {
+    pub fn record(
+        &self,
+        commands: &mut CommandBuffer,
+        dst: Endpoint,
+        src: CopySource,
+        volume: Volume,
+    ) {
         self.record_in_groups(commands, dst, src, volume, MAX_GROUPS);
     }
 
     /// As `record`, for an upload that shares its link with a download.
-    pub fn record_duplex(&self, commands: &mut Commands, dst: End, src: End, volume: Volume) {
-        self.record_in_groups(commands, dst, Input::Memory(src), volume, DUPLEX_GROUPS);
+    pub fn record_duplex(
+        &self,
+        commands: &mut CommandBuffer,
+        dst: Endpoint,
+        src: Endpoint,
+        volume: Volume,
+    ) {
+        self.record_in_groups(
+            commands,
+            dst,
+            CopySource::Memory(src),
+            volume,
+            DUPLEX_GROUPS,
+        );
     }
 
     fn record_in_groups(
         &self,
-        commands: &mut Commands,
-        dst: End,
-        src: Input,
+        commands: &mut CommandBuffer,
+        dst: Endpoint,
+        src: CopySource,
         volume: Volume,
         max_groups: u64,
     ) {
         let (src, pattern) = match src {
-            Input::Memory(src) | Input::Capture(src) => (src, None),
-            Input::Pattern(pattern) => (dst, Some(pattern)),
+            CopySource::Memory(src) | CopySource::Capture(src) => (src, None),
+            CopySource::Pattern(pattern) => (dst, Some(pattern)),
         };
         // A row can begin anywhere in a slot.
         let lead = if volume.is_linear() {
@@ -111,16 +129,22 @@ impl Shaders {
     }
 }
 
-pub fn run(lane: &mut Lane, device: usize, dst: End, src: Input, volume: Volume) -> Result<()> {
-    let resources = lane.resources.clone();
+pub fn run(
+    submitter: &mut Submitter,
+    device: usize,
+    dst: Endpoint,
+    src: CopySource,
+    volume: Volume,
+) -> Result<()> {
+    let resources = submitter.resources.clone();
     let unit = match src {
-        Input::Pattern(pattern) => pattern.size() * 16,
+        CopySource::Pattern(pattern) => pattern.size() * 16,
         _ => 16,
     };
     for piece in Pieces::new(volume, MAX_DISPATCH_BYTES, unit).iter() {
-        let (frame, src) = lane.step_from(device, Engine::Compute, src, &piece)?;
-        resources.gear[device].shaders().record(
-            &mut frame.commands,
+        let (batch, src) = submitter.batch_for_source(device, QueueKind::Compute, src, &piece)?;
+        resources.devices[device].shaders().record(
+            &mut batch.commands,
             dst.at(&piece),
             src,
             piece.volume,

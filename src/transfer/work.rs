@@ -6,26 +6,29 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::route::Route;
-use super::{Claim, End, Input, Lane, Order, Resources, Rows, cpu, engine, shader, staged};
+use super::{
+    ContextResources, CopyOp, CopySource, Endpoint, GatherTable, LeaseReservation, Submitter, cpu,
+    engine, shader, staged,
+};
 use crate::error::Result;
 use crate::trace::Span;
-use crate::vulkan::{Commands, Engine, Pipeline, Timestamp};
+use crate::vulkan::{CommandBuffer, Pipeline, QueueKind, Timestamp};
 
 pub enum Work {
-    Rows(Rows),
+    GatherTable(GatherTable),
     Transfer(Box<Transfer>),
     Launch(Box<Launch>),
     /// The caller's own commands, and their device.
-    Native(Box<Commands>, usize),
+    Native(Box<CommandBuffer>, usize),
     Timestamp(Arc<Timestamp>),
 }
 
 /// A copy or set that travels alone.
 pub struct Transfer {
-    order: Order,
+    op: CopyOp,
     route: Route,
     captured: Vec<u8>,
-    _claims: [Option<Claim>; 2],
+    _reservations: [Option<LeaseReservation>; 2],
 }
 
 pub struct Launch {
@@ -38,78 +41,79 @@ pub struct Launch {
 
 impl Transfer {
     /// Captures and secures what the order needs.
-    pub fn new(resources: &Resources, order: &Order, route: Route) -> Result<Self> {
-        let claim = |end: &End| {
+    pub fn new(resources: &ContextResources, op: &CopyOp, route: Route) -> Result<Self> {
+        let reservation = |end: &Endpoint| {
             let device = end
                 .place
                 .owner
                 .filter(|_| matches!(route, Route::Staged | Route::Peer));
             device
-                .map(|device| resources.gear[usize::from(device)].secure_staging())
+                .map(|device| resources.devices[usize::from(device)].reserve_staging())
                 .transpose()
         };
         let mut transfer = Self {
-            order: *order,
+            op: *op,
             route,
             captured: Vec::new(),
-            _claims: [claim(&order.dst)?, None],
+            _reservations: [reservation(&op.dst)?, None],
         };
-        match &order.src {
-            Input::Memory(src) => transfer._claims[1] = claim(src)?,
-            Input::Capture(src) => cpu::capture(&mut transfer.captured, *src, order.volume)?,
-            Input::Pattern(_) => {}
+        match &op.src {
+            CopySource::Memory(src) => transfer._reservations[1] = reservation(src)?,
+            CopySource::Capture(src) => cpu::capture(&mut transfer.captured, *src, op.volume)?,
+            CopySource::Pattern(_) => {}
         }
         Ok(transfer)
     }
 
-    fn run(&self, lane: &mut Lane) -> Result<()> {
-        let Order {
+    fn run(&self, submitter: &mut Submitter) -> Result<()> {
+        let CopyOp {
             dst,
             mut src,
             volume,
             ..
-        } = self.order;
-        if let Input::Capture(_) = src {
-            src = Input::Capture(cpu::source(&self.captured, volume));
+        } = self.op;
+        if let CopySource::Capture(_) = src {
+            src = CopySource::Capture(cpu::source(&self.captured, volume));
         }
-        match (self.route, self.order.device(), src) {
-            (Route::Engine, Some(device), _) => engine::run(lane, device, dst, src, volume),
-            (Route::Shader, Some(device), _) => shader::run(lane, device, dst, src, volume),
-            (Route::Staged | Route::Peer, _, Input::Memory(src)) => {
-                staged::run(lane, dst, src, volume)
+        match (self.route, self.op.device(), src) {
+            (Route::Engine, Some(device), _) => engine::run(submitter, device, dst, src, volume),
+            (Route::Shader, Some(device), _) => shader::run(submitter, device, dst, src, volume),
+            (Route::Staged | Route::Peer, _, CopySource::Memory(src)) => {
+                staged::run(submitter, dst, src, volume)
             }
             _ => {
-                lane.finish()?;
-                cpu::run_shared(&lane.resources, dst, src, volume)
+                submitter.finish()?;
+                cpu::run_shared(&submitter.resources, dst, src, volume)
             }
         }
     }
 
     fn keys(&self) -> impl Iterator<Item = Range<u64>> {
-        let src = match &self.order.src {
-            Input::Memory(src) => Some(src),
+        let src = match &self.op.src {
+            CopySource::Memory(src) => Some(src),
             _ => None,
         };
-        let hull = |end: &End| end.place.key..end.place.key + self.order.volume.extent(end.pitch);
-        src.into_iter().chain([&self.order.dst]).map(hull)
+        let hull = |end: &Endpoint| end.place.key..end.place.key + self.op.volume.extent(end.pitch);
+        src.into_iter().chain([&self.op.dst]).map(hull)
     }
 }
 
 impl Work {
-    pub fn run(&self, lane: &mut Lane) -> Result<()> {
+    pub fn run(&self, submitter: &mut Submitter) -> Result<()> {
         match self {
-            Self::Rows(rows) => rows.run(lane),
-            Self::Transfer(transfer) => transfer.run(lane),
+            Self::GatherTable(rows) => rows.run(submitter),
+            Self::Transfer(transfer) => transfer.run(submitter),
             Self::Launch(launch) => {
-                let frame = lane.step(launch.device, Engine::Compute, 0)?;
-                frame
+                let batch = submitter.batch_for(launch.device, QueueKind::Compute, 0)?;
+                batch
                     .commands
                     .dispatch(&launch.pipeline, &launch.args, launch.groups);
                 Ok(())
             }
-            Self::Native(commands, device) => lane.submit(*device, commands),
+            Self::Native(commands, device) => submitter.submit(*device, commands),
             Self::Timestamp(stamp) => {
-                lane.step(stamp.device(), Engine::Compute, 0)?
+                submitter
+                    .batch_for(stamp.device(), QueueKind::Compute, 0)?
                     .commands
                     .timestamp(stamp);
                 Ok(())
@@ -118,9 +122,9 @@ impl Work {
     }
 
     /// Ends work that has run, unless it holds Vulkan objects that must outlast its commands.
-    pub fn retire(self, resources: &Resources) -> Option<Self> {
+    pub fn retire(self, resources: &ContextResources) -> Option<Self> {
         match self {
-            Self::Rows(rows) => rows.recycle(&resources.spare_rows),
+            Self::GatherTable(rows) => rows.recycle(&resources.spare_tables),
             Self::Transfer(_) => {}
             kept => return Some(kept),
         }
@@ -134,7 +138,7 @@ impl Work {
                 .any(|keys| keys.start < used.end && used.start < keys.end)
         };
         match self {
-            Self::Rows(rows) => rows.keys().any(is_among),
+            Self::GatherTable(rows) => rows.keys().any(is_among),
             Self::Transfer(transfer) => transfer.keys().any(is_among),
             Self::Launch(_) | Self::Native(..) => true,
             Self::Timestamp(_) => false,
@@ -144,8 +148,8 @@ impl Work {
     /// The operations that it stands for in a trace.
     pub fn spans(&self) -> Vec<Span<'_>> {
         match self {
-            Self::Rows(rows) => rows.spans().collect(),
-            Self::Transfer(transfer) => vec![transfer.order.span(transfer.route)],
+            Self::GatherTable(rows) => rows.spans().collect(),
+            Self::Transfer(transfer) => vec![transfer.op.span(transfer.route)],
             Self::Launch(launch) => vec![Span::named(&launch.name)],
             Self::Native(..) => vec![Span::named("native commands")],
             Self::Timestamp(_) => vec![Span::named("timestamp")],

@@ -6,7 +6,7 @@ use ash::vk::{self, SubgroupFeatureFlags as Subgroup};
 use spirv::Capability::{self, *};
 
 use super::Adapter;
-use super::features::Enabled;
+use super::features::EnabledFeatures;
 
 /// Part of Vulkan 1.2.
 const CORE_EXTENSIONS: [&str; 14] = [
@@ -96,7 +96,7 @@ pub struct SpirvSupport {
 }
 
 impl SpirvSupport {
-    pub(super) fn of(adapter: &Adapter, enabled: &Enabled) -> Self {
+    pub(super) fn of(adapter: &Adapter, enabled: &EnabledFeatures) -> Self {
         let features = &enabled.features;
         let (core, v11, v12, floats) = (
             &features.core,

@@ -25,13 +25,13 @@ const SPARSE_BLOCK: u64 = 2 << 30;
 
 /// How one device reaches a byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct View {
+pub struct DeviceView {
     pub buffer: u64,
     pub offset: u64,
     pub address: u64,
 }
 
-impl View {
+impl DeviceView {
     #[inline]
     pub fn advanced(self, bytes: u64) -> Self {
         Self {
@@ -42,15 +42,15 @@ impl View {
     }
 }
 
-enum Memory {
-    Managed(Allocation),
-    Own(vk::DeviceMemory, u64),
+enum BufferMemory {
+    FromAllocator(Allocation),
+    FromDriver(vk::DeviceMemory, u64),
 }
 
 pub struct Buffer {
     device: Arc<Device>,
     raw: vk::Buffer,
-    memory: Vec<Memory>,
+    memory: Vec<BufferMemory>,
     address: u64,
     mapped: Option<u64>,
 }
@@ -85,7 +85,7 @@ impl Buffer {
         buffer.mapped = mapped.map(|pointer| pointer.as_ptr() as u64);
         // SAFETY: the memory is only bound, and stays the allocation's.
         let memory = unsafe { allocation.memory() };
-        buffer.memory.push(Memory::Managed(allocation));
+        buffer.memory.push(BufferMemory::FromAllocator(allocation));
         buffer.bind(memory)
     }
 
@@ -106,7 +106,9 @@ impl Buffer {
                 .push_next(&mut dedicated);
             allocate_memory(device, info, kind, needs.size)
         })?;
-        buffer.memory.push(Memory::Own(memory, needs.size));
+        buffer
+            .memory
+            .push(BufferMemory::FromDriver(memory, needs.size));
         buffer.bind(memory)
     }
 
@@ -138,7 +140,7 @@ impl Buffer {
                 first_granted(device, Placement::DeviceOnly, &needs.size(size), |kind| {
                     allocate_memory(device, vk::MemoryAllocateInfo::default(), kind, size)
                 })?;
-            buffer.memory.push(Memory::Own(memory, size));
+            buffer.memory.push(BufferMemory::FromDriver(memory, size));
             binds.push(
                 vk::SparseMemoryBind::default()
                     .resource_offset(offset)
@@ -160,7 +162,7 @@ impl Buffer {
             ));
         }
         check_size(device, size, true)?;
-        Self::try_import(device, start, size).inspect_err(|_| heal(device))
+        Self::try_import(device, start, size).inspect_err(|_| recover_from_refusal(device))
     }
 
     fn try_import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
@@ -203,7 +205,7 @@ impl Buffer {
             size,
         )?;
         count_allocation(device, size);
-        buffer.memory.push(Memory::Own(memory, size));
+        buffer.memory.push(BufferMemory::FromDriver(memory, size));
         buffer.mapped = Some(start);
         buffer.bind(memory)
     }
@@ -263,8 +265,8 @@ impl Buffer {
         self.device.position
     }
 
-    pub fn view(&self) -> View {
-        View {
+    pub fn view(&self) -> DeviceView {
+        DeviceView {
             buffer: self.raw.as_raw(),
             offset: 0,
             address: self.address,
@@ -278,7 +280,7 @@ impl Buffer {
 
     /// A new descriptor for an `exportable` buffer's memory, and that memory's size.
     pub fn export(&self) -> Result<(i32, u64)> {
-        let [Memory::Own(memory, size)] = self.memory[..] else {
+        let [BufferMemory::FromDriver(memory, size)] = self.memory[..] else {
             return Err(failure!(VKF_ERROR_INTERNAL, "the buffer is not exportable"));
         };
         let info = vk::MemoryGetFdInfoKHR::default()
@@ -298,9 +300,13 @@ impl Drop for Buffer {
         for memory in self.memory.drain(..) {
             match memory {
                 // It fails only for an allocation that is not this allocator's.
-                Memory::Managed(allocation) => drop(device.allocator.lock().free(allocation)),
+                BufferMemory::FromAllocator(allocation) => {
+                    drop(device.allocator.lock().free(allocation))
+                }
                 // SAFETY: only the buffer used it.
-                Memory::Own(memory, _) => unsafe { device.raw.free_memory(memory, None) },
+                BufferMemory::FromDriver(memory, _) => unsafe {
+                    device.raw.free_memory(memory, None)
+                },
             }
             device.live_allocations.fetch_sub(1, Relaxed);
         }
@@ -395,7 +401,7 @@ fn count_allocation(device: &Device, size: u64) {
 
 /// After it refuses an import, NVIDIA's driver refuses good requests of that size too, until a
 /// smaller import has been made and freed.
-fn heal(device: &Arc<Device>) {
+fn recover_from_refusal(device: &Arc<Device>) {
     let size = device.adapter.import_alignment.max(crate::os::page_size());
     if let Ok(page) = Mapping::anywhere(size, 0, Contents::Private) {
         drop(Buffer::try_import(device, page.start(), size));

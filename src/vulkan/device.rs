@@ -11,11 +11,11 @@ use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use vkferry_abi::*;
 
 use super::abilities::SpirvSupport;
-use super::features::Enabled;
+use super::features::EnabledFeatures;
 use super::queue::Queue;
 use super::queue_grant::{MAX_COMPUTE_QUEUES, QueueGrant};
 use super::timestamp::Queries;
-use super::{Adapter, Named, Wanted};
+use super::{Adapter, Named, RequestedFeatures};
 use crate::error::{Result, failure};
 use crate::health::Health;
 use crate::sync::Mutex;
@@ -26,7 +26,7 @@ static DEVICE_LIST: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
 /// A part of a device that runs commands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Engine {
+pub enum QueueKind {
     Compute,
     Upload,
     Download,
@@ -62,11 +62,11 @@ impl Device {
         adapter: &'static Adapter,
         position: usize,
         disabled: u32,
-        wanted: &Wanted,
+        wanted: &RequestedFeatures,
         health: Arc<Health>,
     ) -> Result<Arc<Self>> {
         let instance = &adapter.instance.raw;
-        let mut enabled = Enabled::choose(adapter, wanted)?;
+        let mut enabled = EnabledFeatures::choose(adapter, wanted)?;
         let grant = QueueGrant::new(adapter)?;
         let compute = (adapter.compute.index, grant.compute);
         let transfer = adapter.transfer.map(|family| (family.index, grant.copy));
@@ -131,15 +131,15 @@ impl Device {
     }
 
     /// The index of the queue that serves `engine` for the stream with this ordinal.
-    pub fn queue_for(&self, engine: Engine, ordinal: usize) -> usize {
+    pub fn queue_for(&self, engine: QueueKind, ordinal: usize) -> usize {
         match (engine, self.queues.len() - self.compute_queues) {
-            (Engine::Compute, _) | (_, 0) => ordinal % self.compute_queues,
-            (Engine::Upload, _) => self.compute_queues,
-            (Engine::Download, _) => self.queues.len() - 1,
+            (QueueKind::Compute, _) | (_, 0) => ordinal % self.compute_queues,
+            (QueueKind::Upload, _) => self.compute_queues,
+            (QueueKind::Download, _) => self.queues.len() - 1,
         }
     }
 
-    /// Whether a queue serves `Engine::Upload` and nothing else.
+    /// Whether a queue serves `QueueKind::Upload` and nothing else.
     pub fn is_upload_only(&self, queue: usize) -> bool {
         queue == self.compute_queues && queue + 1 < self.queues.len()
     }
@@ -192,7 +192,7 @@ impl Device {
 
 fn create(
     adapter: &Adapter,
-    enabled: &mut Enabled,
+    enabled: &mut EnabledFeatures,
     families: &[(u32, u32)],
 ) -> Result<ash::Device> {
     let priorities = [1.0; MAX_COMPUTE_QUEUES as usize];

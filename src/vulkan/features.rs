@@ -23,12 +23,12 @@ const UNWRITTEN: u32 = u32::MAX;
 
 /// What the caller asks for beyond the defaults.
 #[derive(Default)]
-pub struct Wanted {
+pub struct RequestedFeatures {
     pub extensions: Vec<CString>,
     features: Vec<(Type, Vec<bool>)>,
 }
 
-impl Wanted {
+impl RequestedFeatures {
     /// Takes the bytes of a `VkPhysicalDevice*Features` struct.
     pub fn add_features(&mut self, bytes: &[u8]) -> Result<()> {
         let (words, rest) = bytes.as_chunks::<4>();
@@ -93,7 +93,7 @@ pub(super) struct Features {
 }
 
 /// The features and extensions of one device.
-pub(super) struct Enabled {
+pub(super) struct EnabledFeatures {
     pub features: Features,
     pub extensions: Vec<CString>,
     others: Vec<AnyFeatures>,
@@ -217,8 +217,8 @@ impl Features {
     }
 }
 
-impl Enabled {
-    pub fn choose(adapter: &Adapter, wanted: &Wanted) -> Result<Self> {
+impl EnabledFeatures {
+    pub fn choose(adapter: &Adapter, wanted: &RequestedFeatures) -> Result<Self> {
         let defaults = [
             ash::ext::external_memory_host::NAME,
             ash::ext::memory_budget::NAME,

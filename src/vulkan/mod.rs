@@ -1,12 +1,12 @@
 //! Vulkan: the only code that names ash or gpu-allocator.
 //!
 //! Objects here destroy themselves on drop. The layers above keep them, and the memory behind every
-//! `View`, until the work that uses them is done.
+//! `DeviceView`, until the work that uses them is done.
 
 mod abilities;
 mod adapter;
 mod buffer;
-mod commands;
+mod command_buffer;
 mod device;
 mod features;
 mod instance;
@@ -17,14 +17,14 @@ mod queue_grant;
 mod timestamp;
 
 pub use adapter::Adapter;
-pub use buffer::{Buffer, View};
-pub use commands::{Commands, Region};
-pub use device::{Device, Engine};
-pub use features::Wanted;
+pub use buffer::{Buffer, DeviceView};
+pub use command_buffer::{CommandBuffer, CopyRegion};
+pub use device::{Device, QueueKind};
+pub use features::RequestedFeatures;
 pub use instance::adapters;
 pub use memory_types::Placement;
 pub use pipeline::Pipeline;
-pub use queue::Ticket;
+pub use queue::SyncPoint;
 pub use timestamp::Timestamp;
 
 use ash::prelude::VkResult;

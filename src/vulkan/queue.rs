@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ash::vk;
 
-use super::{Commands, Device, Named};
+use super::{CommandBuffer, Device, Named};
 use crate::error::{Result, failure};
 use crate::health::WATCH_INTERVAL;
 use crate::sync::{self, Mutex};
@@ -46,7 +46,7 @@ impl Queue {
 
 /// One submission. It completes after every earlier one of its queue.
 #[derive(Clone)]
-pub struct Ticket {
+pub struct SyncPoint {
     device: Arc<Device>,
     queue: usize,
     value: u64,
@@ -54,7 +54,7 @@ pub struct Ticket {
 
 impl Device {
     /// Submits ended commands. A failure loses the context.
-    pub fn submit(self: &Arc<Self>, queue: usize, commands: &Commands) -> Result<Ticket> {
+    pub fn submit(self: &Arc<Self>, queue: usize, commands: &CommandBuffer) -> Result<SyncPoint> {
         let buffers = [commands.raw];
         let _activity = self.health.begin()?;
         self.submits.fetch_add(1, Ordering::Relaxed);
@@ -82,7 +82,7 @@ impl Device {
         let buffers = [vk::SparseBufferMemoryBindInfo::default()
             .buffer(buffer)
             .binds(binds)];
-        let ticket = self.signal_after(queue, |handle, signal, values| {
+        let sync_point = self.signal_after(queue, |handle, signal, values| {
             // Bindings are not ordered behind submissions, so this one waits for the one before.
             // SAFETY: `values` points at one signal value.
             let previous = [unsafe { *values.p_signal_semaphore_values } - 1];
@@ -104,7 +104,7 @@ impl Device {
                 idle.map_err(|error| self.health.lose(&error))
             }
         })?;
-        ticket.wait()
+        sync_point.wait()
     }
 
     fn signal_after(
@@ -115,14 +115,14 @@ impl Device {
             &[vk::Semaphore],
             &mut vk::TimelineSemaphoreSubmitInfo,
         ) -> Result<()>,
-    ) -> Result<Ticket> {
+    ) -> Result<SyncPoint> {
         let mut handle = self.queues[queue].handle.lock();
         let value = handle.1 + 1;
         let values = [value];
         let mut info = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
         enqueue(handle.0, &[self.queues[queue].timeline], &mut info)?;
         handle.1 = value;
-        Ok(Ticket {
+        Ok(SyncPoint {
             device: self.clone(),
             queue,
             value,
@@ -130,9 +130,9 @@ impl Device {
     }
 
     /// The ticket of all that a queue has been given.
-    pub fn latest(self: &Arc<Self>, queue: usize) -> Ticket {
+    pub fn latest(self: &Arc<Self>, queue: usize) -> SyncPoint {
         let value = self.queues[queue].handle.lock().1;
-        Ticket {
+        SyncPoint {
             device: self.clone(),
             queue,
             value,
@@ -162,7 +162,7 @@ impl Device {
     }
 }
 
-impl Ticket {
+impl SyncPoint {
     pub fn is_on(&self, device: &Device, queue: usize) -> bool {
         self.device.position == device.position && self.queue == queue
     }
@@ -242,7 +242,7 @@ impl Ticket {
             }
         }
         let done = self.is_done();
-        device.health.proceed().map(|()| done)
+        device.health.check_not_lost().map(|()| done)
     }
 
     pub fn wait(&self) -> Result<()> {

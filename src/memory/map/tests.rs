@@ -7,10 +7,10 @@ const BASE: u64 = 0x1000;
 
 fn host_chunk(start: u64, size: u64) -> Arc<Chunk> {
     Arc::new(Chunk {
-        class: Class::plain(0, Kind::Host),
+        class: MemoryClass::plain(0, MemoryKind::Host),
         index: 0,
         storage: Arc::new(Storage::on_host(start, size)),
-        twin: None,
+        replica: None,
         occupancy: Occupancy::new(size, Some(256)),
     })
 }
@@ -45,13 +45,13 @@ proptest! {
                 let expected = model.iter().rposition(|known| known.0.start == start).map(|at| model.remove(at).0);
                 prop_assert_eq!(map.unregister(start).ok().map(|found| found.range.clone()), expected);
             } else {
-                map.register(Arc::new(Registration::nominal(start..start + size, read_only))).unwrap();
+                map.register(Arc::new(Registration::of_allocation(start..start + size, read_only))).unwrap();
                 model.push((start..start + size, read_only));
             }
         }
         prop_assert_eq!(map.registration_count() as usize, model.len());
-        let Ok(Found::Foreign(stretches)) = map.find(BASE, 64, false) else { panic!("not foreign") };
-        let pageable: Vec<_> = stretches.iter().flat_map(|s| vec![s.pageable; s.size as usize]).collect();
+        let Ok(Lookup::Foreign(segments)) = map.find(BASE, 64, false) else { panic!("not foreign") };
+        let pageable: Vec<_> = segments.iter().flat_map(|s| vec![s.pageable; s.size as usize]).collect();
         prop_assert_eq!(pageable.len(), 64);
         for (pointer, pageable) in (BASE..).zip(pageable) {
             let covering: Vec<_> = model.iter().filter(|known| known.0.contains(&pointer)).collect();

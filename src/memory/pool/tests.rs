@@ -36,18 +36,19 @@ impl Model {
 
     fn allocate(&mut self, size: u64, alignment: u64, stream: u64) {
         self.pool.reclaim(false);
-        let reused = self.pool.take_pending(stream, size, alignment, Fit::Close);
+        let reused = self
+            .pool
+            .take_pending(stream, size, alignment, PendingSearch::Close);
         let block = reused
             .or_else(|| self.pool.take(size, alignment))
             .unwrap_or_else(|| {
-                let growth = self.pool.growth(size, alignment);
-                self.pool.make_way(growth, size);
+                let plan = self.pool.plan(size, alignment);
+                self.pool.release_for(plan, size);
                 // No better aligned than it has to be.
-                let start =
-                    self.next_start.next_multiple_of(2 * growth.alignment) + growth.alignment;
-                self.next_start = start + growth.size;
+                let start = self.next_start.next_multiple_of(2 * plan.alignment) + plan.alignment;
+                self.next_start = start + plan.size;
                 self.pool
-                    .grow(growth, start, size, alignment, |_| (start, growth.size))
+                    .grow(plan, start, size, alignment, |_| (start, plan.size))
             });
         let (start, length) = *self.pool.chunk(&block);
         assert!(block.pointer >= start && block.pointer + size <= start + length);
@@ -57,9 +58,9 @@ impl Model {
             other.pointer < block.pointer + size && block.pointer < other.pointer + other.size
         };
         assert!(!self.live.iter().any(overlaps), "{block:?} is in use");
-        for (_, fence, lane) in self.freed.extract_if(.., |freed| overlaps(&freed.0)) {
+        for (_, fence, frees) in self.freed.extract_if(.., |freed| overlaps(&freed.0)) {
             assert!(
-                fence.get() || lane == Some(stream),
+                fence.get() || frees == Some(stream),
                 "{block:?} is reused too early"
             );
         }
@@ -67,17 +68,17 @@ impl Model {
         self.peak_reserved = self.peak_reserved.max(self.pool.reserved);
     }
 
-    fn free(&mut self, which: usize, lane: Option<Option<u64>>) {
+    fn free(&mut self, which: usize, frees: Option<Option<u64>>) {
         if self.live.is_empty() {
             return;
         }
         let block = self.live.swap_remove(which % self.live.len());
-        let Some(lane) = lane else {
+        let Some(frees) = frees else {
             return self.pool.put(block);
         };
         let fence = Flag::default();
-        self.pool.put_after(block, fence.clone(), lane);
-        self.freed.push((block, fence, lane));
+        self.pool.put_after(block, fence.clone(), frees);
+        self.freed.push((block, fence, frees));
     }
 }
 

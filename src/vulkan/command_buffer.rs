@@ -10,15 +10,15 @@ use super::{Device, Pipeline, Timestamp};
 use crate::error::Result;
 
 /// Offsets into two buffers, and a size.
-pub type Region = vk::BufferCopy;
+pub type CopyRegion = vk::BufferCopy;
 
-pub struct Commands {
+pub struct CommandBuffer {
     device: Arc<Device>,
     pool: vk::CommandPool,
     pub(super) raw: vk::CommandBuffer,
 }
 
-impl Commands {
+impl CommandBuffer {
     /// For the compute queues, or else for the copy engines.
     pub fn new(device: &Arc<Device>, compute: bool) -> Result<Self> {
         let engines = device.adapter.transfer.filter(|_| !compute);
@@ -70,7 +70,7 @@ impl Commands {
     }
 
     /// `regions` lie inside the buffers, and do not overlap.
-    pub fn copy(&mut self, dst: u64, src: u64, regions: &[Region]) {
+    pub fn copy(&mut self, dst: u64, src: u64, regions: &[CopyRegion]) {
         self.after_earlier_work();
         let (dst, src) = (vk::Buffer::from_raw(dst), vk::Buffer::from_raw(src));
         // SAFETY: the buffer is recording, and the caller vouches for the regions.
@@ -143,7 +143,7 @@ impl Commands {
     }
 }
 
-impl Drop for Commands {
+impl Drop for CommandBuffer {
     fn drop(&mut self) {
         // SAFETY: the buffer is not pending.
         unsafe { self.device.raw.destroy_command_pool(self.pool, None) };

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vkferry_abi::*;
 
 use super::budget::Budget;
-use super::{Class, Kind, Storage};
+use super::{MemoryClass, MemoryKind, Storage};
 use crate::error::{Result, out_of_memory, unsupported};
 use crate::log::log;
 use crate::os::mapping::{Contents, HUGE_PAGE, Mapping, SharedMemory};
@@ -18,9 +18,9 @@ const ADDRESS_ATTEMPTS: u32 = 24;
 const MAX_OBSTACLE: u64 = 1 << 30;
 const FAULT_PIECE: u64 = 16 << 20;
 /// Tells a twin's keys from those of the host memory at the same address.
-const TWIN_KEY: u64 = 1 << 62;
+const REPLICA_KEY: u64 = 1 << 62;
 
-pub struct Supply {
+pub struct StorageFactory {
     pub devices: Vec<Arc<Device>>,
     pub budgets: Vec<Arc<Budget>>,
     pub workers: Workers,
@@ -28,7 +28,7 @@ pub struct Supply {
     natural_alignment: AtomicU64,
 }
 
-impl Supply {
+impl StorageFactory {
     pub fn new(devices: Vec<Arc<Device>>, limit: Option<u64>, workers: Workers) -> Self {
         let budget = |device: &Arc<Device>| {
             let size = device.adapter.memory.device_size();
@@ -53,7 +53,7 @@ impl Supply {
     /// `is_transient` device memory is left unmapped, which makes it three times as quick to get.
     pub fn make(
         &self,
-        class: Class,
+        class: MemoryClass,
         size: u64,
         alignment: u64,
         is_transient: bool,
@@ -62,19 +62,19 @@ impl Supply {
         // A software device's addresses are the host's own, so nothing else can be mapped at them.
         let is_apart = !device.has(VKF_DEVICE_UNIFIED) && !device.adapter.is_software();
         let storage = match class.kind {
-            Kind::Device => self.on_device(class, size, alignment, is_transient),
-            Kind::Managed if class.same_address && is_apart => {
+            MemoryKind::Device => self.on_device(class, size, alignment, is_transient),
+            MemoryKind::Managed if class.same_address && is_apart => {
                 return self
-                    .twins(class.device, size, alignment)
-                    .map(|(host, twin)| (host, Some(twin)));
+                    .with_replica(class.device, size, alignment)
+                    .map(|(host, replica)| (host, Some(replica)));
             }
             _ if class.same_address => self.host_at_device_address(device, size, alignment),
-            Kind::Host => self.host(class.device, size, alignment),
-            Kind::Upload => self
+            MemoryKind::Host => self.host(class.device, size, alignment),
+            MemoryKind::Upload => self
                 .upload(device, size, alignment)
                 .or_else(|_| self.host(class.device, size, alignment)),
             // A host copy that no device reaches is only slower.
-            Kind::Managed => self
+            MemoryKind::Managed => self
                 .host(class.device, size, alignment)
                 .or_else(|_| own_pages(size)),
         };
@@ -157,7 +157,7 @@ impl Supply {
 
     fn on_device(
         &self,
-        class: Class,
+        class: MemoryClass,
         size: u64,
         alignment: u64,
         is_transient: bool,
@@ -184,9 +184,9 @@ impl Supply {
         } else if device.adapter.is_software() {
             make().map(|(buffer, lead)| (buffer, lead, None))?
         } else {
-            let claim = |address| Mapping::at(address, size, Contents::Nothing);
+            let reservation = |address| Mapping::at(address, size, Contents::Nothing);
             let (buffer, lead, reservation) =
-                at_free_address(device, Placement::DeviceOnly, size, make, claim)?;
+                at_free_address(device, Placement::DeviceOnly, size, make, reservation)?;
             (buffer, lead, Some(reservation))
         };
         let pointer = reservation
@@ -200,7 +200,7 @@ impl Supply {
 
     fn device_buffer(
         &self,
-        class: Class,
+        class: MemoryClass,
         placement: Placement,
         size: u64,
         alignment: u64,
@@ -241,25 +241,25 @@ impl Supply {
         Ok((buffer, lead))
     }
 
-    fn twins(&self, home: usize, size: u64, alignment: u64) -> Result<(Storage, Storage)> {
+    fn with_replica(&self, home: usize, size: u64, alignment: u64) -> Result<(Storage, Storage)> {
         let device = &self.devices[home];
         let charge = self.budgets[home].charge(size)?;
         let (class, alignment) = (
-            Class::plain(home, Kind::Device),
+            MemoryClass::plain(home, MemoryKind::Device),
             alignment.max(os::page_size()),
         );
         let make = || self.device_buffer(class, Placement::DeviceOnly, size, alignment);
-        let claim = |address| Mapping::at(address, size, Contents::Private);
+        let reservation = |address| Mapping::at(address, size, Contents::Private);
         let (buffer, lead, pages) =
-            at_free_address(device, Placement::DeviceOnly, size, make, claim)?;
+            at_free_address(device, Placement::DeviceOnly, size, make, reservation)?;
 
-        let mut twin = device_storage(device, pages.start(), size, buffer, lead);
-        (twin.key, twin.charge) = (twin.key | TWIN_KEY, Some(charge));
+        let mut replica = device_storage(device, pages.start(), size, buffer, lead);
+        (replica.key, replica.charge) = (replica.key | REPLICA_KEY, Some(charge));
         let mut host = Storage::on_host(pages.start(), size);
         host.mappings.push(pages);
         self.fault_in(device, &host);
         self.import_elsewhere(&mut host, 0);
-        Ok((host, twin))
+        Ok((host, replica))
     }
 
     fn host_at_device_address(
@@ -298,11 +298,12 @@ impl Supply {
         let original = Mapping::anywhere(padded, 0, Contents::Shared(&memory))?;
         self.fault_in(device, &Storage::on_host(original.start(), padded));
         let make = || Ok((Buffer::import(device, original.start(), padded)?, 0));
-        let claim = |address: u64| {
+        let reservation = |address: u64| {
             Mapping::at(address, padded, Contents::Shared(&memory))
                 .filter(|_| address.is_multiple_of(os::page_size()))
         };
-        let (buffer, _, alias) = at_free_address(device, Placement::Host, padded, make, claim)?;
+        let (buffer, _, alias) =
+            at_free_address(device, Placement::Host, padded, make, reservation)?;
         let lead = alias.start().wrapping_neg() % alignment;
         let mut storage = Storage::on_host(alias.start() + lead, size);
         storage.mappings.extend([original, alias]);
@@ -342,13 +343,13 @@ fn device_storage(device: &Device, pointer: u64, size: u64, buffer: Buffer, lead
     storage
 }
 
-/// Makes buffers until `claim` can map one's device address in this process.
+/// Makes buffers until `reservation` can map one's device address in this process.
 fn at_free_address(
     device: &Arc<Device>,
     placement: Placement,
     size: u64,
     make: impl Fn() -> Result<(Buffer, u64)>,
-    claim: impl Fn(u64) -> Option<Mapping>,
+    reservation: impl Fn(u64) -> Option<Mapping>,
 ) -> Result<(Buffer, u64, Mapping)> {
     // These keep the driver from offering the same addresses again.
     let mut obstacles = Vec::new();
@@ -364,7 +365,7 @@ fn at_free_address(
                 device.adapter.name
             ));
         }
-        if let Some(mapping) = claim(address) {
+        if let Some(mapping) = reservation(address) {
             return Ok((buffer, lead, mapping));
         }
         obstacles.extend(Some(buffer).filter(|_| size <= MAX_OBSTACLE));

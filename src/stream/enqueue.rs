@@ -8,13 +8,15 @@ use std::time::Instant;
 
 use vkferry_abi::VKF_MAX_PENDING;
 
-use super::{Callback, Frontier, Intake, Moment, Point, Stream, forbid_in_callback};
+use super::{
+    Callback, EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet, forbid_in_callback,
+};
 use crate::error::{Result, failure};
 use crate::memory::{AddressMap, LookupCache};
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::Acquire;
 use crate::transfer::route::{BULK, Route};
-use crate::transfer::{Order, Spot, Work};
+use crate::transfer::{CopyOp, Spot, Work};
 
 /// A burst is quicker gathered, so only its first few copies go through the mapping.
 const MAX_MAPPED_COPIES: u32 = 4;
@@ -22,46 +24,45 @@ const MAX_MAPPED_COPIES: u32 = 4;
 const SHORT_READ: u64 = 512;
 
 /// A stream, locked for enqueueing. Dropping it starts the work.
-pub struct Entrance<'a> {
+pub struct EnqueueGuard<'a> {
     stream: &'a Arc<Stream>,
-    intake: MutexGuard<'a, Intake>,
+    state: MutexGuard<'a, EnqueueState>,
 }
 
 impl Stream {
     /// Waits if the stream is full, and fails if the context is lost.
     #[inline]
-    pub fn enter(self: &Arc<Self>) -> Result<Entrance<'_>> {
+    pub fn enter(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         self.resources.check()?;
-        let entrance = self.lock()?;
-        if entrance.pending() < VKF_MAX_PENDING.into() {
-            return Ok(entrance);
+        let guard = self.lock()?;
+        if guard.pending() < VKF_MAX_PENDING.into() {
+            return Ok(guard);
         }
-        drop(entrance);
+        drop(guard);
         self.enter_when_there_is_room()
     }
 
     /// As `enter`, if that would succeed at once.
     #[inline(always)]
-    pub fn try_enter(self: &Arc<Self>) -> Option<Entrance<'_>> {
-        let entrance = Entrance {
+    pub fn try_enter(self: &Arc<Self>) -> Option<EnqueueGuard<'_>> {
+        let guard = EnqueueGuard {
             stream: self,
-            intake: self.intake.lock(),
+            state: self.state.lock(),
         };
-        let has_room = entrance.pending() < VKF_MAX_PENDING.into();
-        (has_room && !entrance.intake.is_closed && !self.resources.health.is_lost())
-            .then_some(entrance)
+        let has_room = guard.pending() < VKF_MAX_PENDING.into();
+        (has_room && !guard.state.is_closed && !self.resources.health.is_lost()).then_some(guard)
     }
 
     #[cold]
-    fn enter_when_there_is_room(self: &Arc<Self>) -> Result<Entrance<'_>> {
+    fn enter_when_there_is_room(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         loop {
             self.poll();
-            let entrance = self.lock()?;
-            let Some(surplus) = entrance.pending().checked_sub(VKF_MAX_PENDING.into()) else {
-                return Ok(entrance);
+            let guard = self.lock()?;
+            let Some(surplus) = guard.pending().checked_sub(VKF_MAX_PENDING.into()) else {
+                return Ok(guard);
             };
-            let oldest = entrance.last() - entrance.pending() + surplus + 1;
-            drop(entrance);
+            let oldest = guard.last() - guard.pending() + surplus + 1;
+            drop(guard);
             forbid_in_callback("enqueueing on a stream with VKF_MAX_PENDING operations")?;
             self.wait(oldest)?;
         }
@@ -69,22 +70,22 @@ impl Stream {
 
     /// As `enter`, but it never waits, and a loss does not matter.
     #[inline]
-    pub fn lock(self: &Arc<Self>) -> Result<Entrance<'_>> {
-        let intake = self.intake.lock();
-        if intake.is_closed {
+    pub fn lock(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
+        let state = self.state.lock();
+        if state.is_closed {
             return Err(failure!(
                 VKF_ERROR_INVALID_HANDLE,
                 "the stream was destroyed during the call"
             ));
         }
-        Ok(Entrance {
+        Ok(EnqueueGuard {
             stream: self,
-            intake,
+            state,
         })
     }
 }
 
-impl Entrance<'_> {
+impl EnqueueGuard<'_> {
     #[inline]
     pub fn device(&self) -> usize {
         self.stream.device
@@ -92,13 +93,13 @@ impl Entrance<'_> {
 
     #[inline]
     pub fn cache(&mut self) -> &mut LookupCache {
-        &mut self.intake.cache
+        &mut self.state.cache
     }
 
     /// The number of the last operation.
     #[inline]
     pub fn last(&self) -> u64 {
-        self.intake.backlog.last
+        self.state.backlog.last
     }
 
     #[inline]
@@ -106,36 +107,34 @@ impl Entrance<'_> {
         self.last() - self.stream.done.load(Acquire)
     }
 
-    pub fn point(&self) -> Point {
-        Point::new(self.stream, self.last())
+    pub fn point(&self) -> StreamPoint {
+        StreamPoint::new(self.stream, self.last())
     }
 
     /// The stream's work so far, which is nothing if it is idle.
     #[inline]
-    pub fn frontier(&self) -> Frontier {
+    pub fn pending_work(&self) -> WaitSet {
         match self.pending() {
-            0 => Frontier::default(),
-            _ => Frontier::from_iter([self.point()]),
+            0 => WaitSet::default(),
+            _ => WaitSet::from_iter([self.point()]),
         }
     }
 
     /// As `point`, and it is reached without any later work.
-    pub fn record(&mut self) -> Point {
-        self.intake.backlog.cut();
+    pub fn record(&mut self) -> StreamPoint {
+        self.state.backlog.end_submission();
         self.point()
     }
 
     #[inline]
-    pub fn push(&mut self, order: &Order) -> Result<()> {
-        self.intake
-            .backlog
-            .push_order(&self.stream.resources, order)
+    pub fn push(&mut self, op: &CopyOp) -> Result<()> {
+        self.state.backlog.push_op(&self.stream.resources, op)
     }
 
     /// Adds a copy to the open table, if there is one and the copy is valid and belongs there.
     #[inline(always)]
     pub fn try_gather(&mut self, map: &AddressMap, dst: u64, src: u64, size: u64) -> bool {
-        let (device, Intake { backlog, cache, .. }) = (self.stream.device, &mut *self.intake);
+        let (device, EnqueueState { backlog, cache, .. }) = (self.stream.device, &mut *self.state);
         let mut spot = |pointer, write| {
             let (place, offset) = cache.locate(map, device, pointer, size, write)?;
             Spot::at(place, offset)
@@ -154,63 +153,61 @@ impl Entrance<'_> {
 
     /// As `push`, but on an idle stream a small order is done at once. It cannot be rolled back.
     #[inline]
-    pub fn run_or_push(&mut self, order: &Order) -> Result<()> {
+    pub fn run_or_push(&mut self, op: &CopyOp) -> Result<()> {
         match (self.pending() == 0)
-            .then(|| order.immediate_route(&self.stream.resources))
+            .then(|| op.immediate_route(&self.stream.resources))
             .flatten()
         {
-            Some(Route::Mapped) if self.intake.mapped_copies >= MAX_MAPPED_COPIES => {
-                self.push(order)
-            }
+            Some(Route::Mapped) if self.state.mapped_copies >= MAX_MAPPED_COPIES => self.push(op),
             Some(route) => {
-                self.run_now(order, route);
+                self.run_now(op, route);
                 Ok(())
             }
-            None => self.push(order),
+            None => self.push(op),
         }
     }
 
-    fn run_now(&mut self, order: &Order, route: Route) {
+    fn run_now(&mut self, op: &CopyOp, route: Route) {
         let traced = self
             .stream
             .resources
             .trace
             .as_ref()
             .map(|trace| (trace, Instant::now()));
-        order.run_now(&self.stream.resources);
+        op.run_now(&self.stream.resources);
         if let Some((trace, start)) = traced {
-            trace.span(self.stream.id, start, start.elapsed(), order.span(route));
+            trace.span(self.stream.id, start, start.elapsed(), op.span(route));
         }
         if route == Route::Mapped {
-            let long_read = order.reads_a_device() && order.volume.width > SHORT_READ;
-            self.intake.mapped_copies += if long_read { MAX_MAPPED_COPIES } else { 1 };
+            let long_read = op.reads_a_device() && op.volume.width > SHORT_READ;
+            self.state.mapped_copies += if long_read { MAX_MAPPED_COPIES } else { 1 };
         }
-        self.intake.backlog.traffic.count(order, route);
+        self.state.backlog.traffic.count(op, route);
     }
 
     /// Enqueues commands for the stream's device, whose gear is secured.
     pub fn push_work(&mut self, work: Work) {
-        self.intake.backlog.push_work(work);
+        self.state.backlog.push_work(work);
     }
 
     pub fn push_callback(&mut self, callback: Callback) {
-        self.intake.backlog.push_callback(callback);
+        self.state.backlog.push_callback(callback);
     }
 
-    pub fn wait_for(&mut self, point: &Point) {
+    pub fn wait_for(&mut self, point: &StreamPoint) {
         /// Enough to catch the repeats within one call.
         const RECENT: usize = 8;
-        let recent = self.intake.backlog.gates.iter().rev().take(RECENT);
+        let recent = self.state.backlog.blockers.iter().rev().take(RECENT);
         let is_awaited = recent
-            .flat_map(|gate| &gate.awaited)
+            .flat_map(|blocker| &blocker.awaited)
             .any(|awaited| awaited.covers(point));
-        if point.line() != self.stream.id && !point.is_past() && !is_awaited {
-            self.intake.backlog.push_wait(point.clone());
+        if point.timeline() != self.stream.id && !point.is_past() && !is_awaited {
+            self.state.backlog.push_wait(point.clone());
         }
     }
 
-    pub fn wait_for_all(&mut self, frontier: &Frontier) {
-        frontier.iter().for_each(|point| self.wait_for(point));
+    pub fn wait_for_all(&mut self, pending_work: &WaitSet) {
+        pending_work.iter().for_each(|point| self.wait_for(point));
     }
 
     /// Pushes all of the orders that `push` does, or none.
@@ -218,22 +215,22 @@ impl Entrance<'_> {
         &mut self,
         push: impl FnOnce(&mut Self) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        let mark = self.intake.backlog.mark();
-        push(self).inspect_err(|_| self.intake.backlog.roll_back(mark))
+        let checkpoint = self.state.backlog.checkpoint();
+        push(self).inspect_err(|_| self.state.backlog.roll_back(checkpoint))
     }
 
     /// Says that the caller is about to wait, which ends a burst.
-    pub fn rest(&mut self) {
-        self.intake.mapped_copies = 0;
+    pub fn end_burst(&mut self) {
+        self.state.mapped_copies = 0;
     }
 }
 
-impl Drop for Entrance<'_> {
+impl Drop for EnqueueGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.intake.is_asleep && !self.intake.backlog.is_empty() {
-            self.intake.is_asleep = false;
-            self.stream.stirred.notify_one();
+        if self.state.is_asleep && !self.state.backlog.is_empty() {
+            self.state.is_asleep = false;
+            self.stream.wake_thread.notify_one();
         }
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_OK;
 
-use super::backlog::Step;
+use super::backlog::NextStep;
 use super::{Callback, Stream};
 use crate::error::{Result, contain, failure};
 use crate::sync;
 use crate::trace::Span;
-use crate::transfer::{Lane, Work};
+use crate::transfer::{Submitter, Work};
 
 /// After work, the thread looks for more at this interval for a while. A burst then collects into
 /// tables, and its calls need not pay for waking the thread.
@@ -42,40 +42,42 @@ pub fn forbid_in_callback(action: &str) -> Result<()> {
 
 impl Stream {
     /// The body of the stream's thread.
-    pub(super) fn serve(&self) {
+    pub(super) fn run_thread(&self) {
         let (mut naps, mut seen) = (0, 0);
         while let Some(limit) = self.await_work(&mut naps, &mut seen) {
-            self.drive(&mut self.lane.lock(), limit, true);
+            self.run_backlog(&mut self.submitter.lock(), limit, true);
         }
         if !self.resources.health.is_halted() {
-            let mut lane = self.lane.lock();
-            self.conclude(&mut lane, seen, Vec::new(), |lane, _| lane.finish());
+            let mut submitter = self.submitter.lock();
+            self.run_and_submit(&mut submitter, seen, Vec::new(), |submitter, _| {
+                submitter.finish()
+            });
         }
     }
 
     /// The number of the last operation, once some are waiting. `None` ends the thread.
     fn await_work(&self, naps: &mut u32, seen: &mut u64) -> Option<u64> {
-        let mut intake = self.intake.lock();
+        let mut state = self.state.lock();
         while !self.resources.health.is_halted() {
-            let is_urgent = intake.is_closed || intake.wanted > intake.backlog.taken;
+            let is_urgent = state.is_closed || state.wanted > state.backlog.taken;
             if *naps > 0 && !is_urgent {
                 *naps -= 1;
-                intake = self.stirred.wait_for(intake, NAP);
+                state = self.wake_thread.wait_for(state, NAP);
             }
-            if std::mem::replace(seen, intake.backlog.last) != intake.backlog.last {
+            if std::mem::replace(seen, state.backlog.last) != state.backlog.last {
                 *naps = NAPS;
             }
-            if !intake.backlog.is_empty() {
-                return Some(intake.backlog.last);
+            if !state.backlog.is_empty() {
+                return Some(state.backlog.last);
             }
-            if intake.is_closed {
+            if state.is_closed {
                 break;
             }
             if *naps == 0 {
-                intake.backlog.shrink();
-                (intake.is_asleep, intake.mapped_copies) = (true, 0);
-                while intake.is_asleep && !intake.is_closed {
-                    intake = self.stirred.wait(intake);
+                state.backlog.shrink();
+                (state.is_asleep, state.mapped_copies) = (true, 0);
+                while state.is_asleep && !state.is_closed {
+                    state = self.wake_thread.wait(state);
                 }
             }
         }
@@ -83,37 +85,45 @@ impl Stream {
     }
 
     /// Runs operations up to `limit`, and tells whether there were any.
-    pub(super) fn drive(&self, lane: &mut Lane, limit: u64, runs_callbacks: bool) -> bool {
+    pub(super) fn run_backlog(
+        &self,
+        submitter: &mut Submitter,
+        limit: u64,
+        runs_callbacks: bool,
+    ) -> bool {
         let mut has_run = false;
         while !self.resources.health.is_halted() {
-            let Some((step, number)) = self.intake.lock().backlog.take(limit, runs_callbacks)
-            else {
+            let Some((step, number)) = self.state.lock().backlog.take(limit, runs_callbacks) else {
                 break;
             };
             has_run = true;
             match step {
-                Step::Work(batch) => self.conclude(lane, number, batch, |lane, batch| {
-                    batch.iter().try_for_each(|work| self.run(lane, work))
-                }),
-                // It fails only if the context is lost.
-                Step::Wait(point) => {
-                    self.pass_gate(lane, number, "wait", |_| drop(point.watch(None)))
+                NextStep::Work(batch) => {
+                    self.run_and_submit(submitter, number, batch, |submitter, batch| {
+                        batch.iter().try_for_each(|work| self.run(submitter, work))
+                    })
                 }
-                Step::Callback(callback) => {
-                    self.pass_gate(lane, number, "callback", |lane| self.call(lane, callback))
+                // It fails only if the context is lost.
+                NextStep::Wait(point) => {
+                    self.pass_blocker(submitter, number, "wait", |_| drop(point.watch(None)))
+                }
+                NextStep::Callback(callback) => {
+                    self.pass_blocker(submitter, number, "callback", |submitter| {
+                        self.call(submitter, callback)
+                    })
                 }
             }
         }
         has_run
     }
 
-    fn run(&self, lane: &mut Lane, work: &Work) -> Result<()> {
+    fn run(&self, submitter: &mut Submitter, work: &Work) -> Result<()> {
         let Some(trace) = &self.resources.trace else {
-            return work.run(lane);
+            return work.run(submitter);
         };
         // Only work that runs alone has a time of its own. The rows of a table share theirs.
         let start = Instant::now();
-        work.run(lane).and_then(|()| lane.finish())?;
+        work.run(submitter).and_then(|()| submitter.finish())?;
         let (elapsed, spans) = (start.elapsed(), work.spans());
         let share = elapsed / spans.len() as u32;
         for (index, span) in (0..).zip(spans) {
@@ -122,8 +132,8 @@ impl Stream {
         Ok(())
     }
 
-    fn call(&self, lane: &mut Lane, callback: Callback) {
-        if let Err(error) = lane.finish() {
+    fn call(&self, submitter: &mut Submitter, callback: Callback) {
+        if let Err(error) = submitter.finish() {
             self.resources.health.lose(&error);
         }
         let status = self
@@ -138,49 +148,55 @@ impl Stream {
         }
     }
 
-    fn pass_gate(&self, lane: &mut Lane, number: u64, name: &str, pass: impl FnOnce(&mut Lane)) {
+    fn pass_blocker(
+        &self,
+        submitter: &mut Submitter,
+        number: u64,
+        name: &str,
+        pass: impl FnOnce(&mut Submitter),
+    ) {
         let start = Instant::now();
-        pass(lane);
+        pass(submitter);
         if let Some(trace) = &self.resources.trace {
             trace.span(self.id, start, start.elapsed(), Span::named(name));
         }
-        let gate = self.intake.lock().backlog.gates.pop_front();
-        drop(gate);
-        self.conclude(lane, number, Vec::new(), |_, _| Ok(()));
+        let blocker = self.state.lock().backlog.blockers.pop_front();
+        drop(blocker);
+        self.run_and_submit(submitter, number, Vec::new(), |_, _| Ok(()));
     }
 
     /// Runs `body`, submits, and publishes that `number` is issued. A failure loses the context.
-    fn conclude(
+    fn run_and_submit(
         &self,
-        lane: &mut Lane,
+        submitter: &mut Submitter,
         number: u64,
         batch: Vec<Work>,
-        body: impl FnOnce(&mut Lane, &[Work]) -> Result<()>,
+        body: impl FnOnce(&mut Submitter, &[Work]) -> Result<()>,
     ) {
         let health = &self.resources.health;
-        let ticket = contain(|| {
-            health.proceed()?;
-            body(lane, &batch)?;
-            Ok(lane.flush()?.cloned())
+        let sync_point = contain(|| {
+            health.check_not_lost()?;
+            body(submitter, &batch)?;
+            Ok(submitter.flush()?.cloned())
         });
-        match ticket {
-            Ok(ticket) => {
+        match sync_point {
+            Ok(sync_point) => {
                 let mut kept = Vec::new();
                 kept.extend(
                     batch
                         .into_iter()
                         .filter_map(|work| work.retire(&self.resources)),
                 );
-                self.publish(number, ticket, kept);
+                self.publish(number, sync_point, kept);
             }
             Err(_) if health.is_halted() => std::mem::forget(batch),
             Err(error) => {
                 health.lose(&error);
-                lane.abandon();
+                submitter.abandon();
                 // The device may still be using the batch until this returns.
                 let _ = self.resources.check();
                 let _progress = self.progress.lock();
-                self.advanced.notify_all();
+                self.issued_changed.notify_all();
             }
         }
     }

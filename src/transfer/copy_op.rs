@@ -2,38 +2,38 @@
 
 use vkferry_abi::VKF_DEVICE_GATHER;
 
-use super::route::{self, Route, Side};
+use super::route::{self, Route, SideKind};
 use super::shape::{Pattern, Piece, Pitch, Volume};
-use super::{Resources, cpu};
+use super::{ContextResources, cpu};
 use crate::memory::Place;
 use crate::trace::Span;
-use crate::vulkan::View;
+use crate::vulkan::DeviceView;
 
 /// Where a volume lies. The view is its owner's, or else that of the other end's owner.
 #[derive(Clone, Copy, Debug)]
-pub struct End {
+pub struct Endpoint {
     pub place: Place,
     pub pitch: Pitch,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Input {
-    Memory(End),
+pub enum CopySource {
+    Memory(Endpoint),
     /// Pageable memory that is read when the order is enqueued.
-    Capture(End),
+    Capture(Endpoint),
     Pattern(Pattern),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Order {
-    pub dst: End,
-    pub src: Input,
+pub struct CopyOp {
+    pub dst: Endpoint,
+    pub src: CopySource,
     pub volume: Volume,
     /// Why the library moves these bytes, if the caller did not ask for it.
     pub cause: Option<&'static str>,
 }
 
-impl End {
+impl Endpoint {
     #[inline]
     pub fn linear(place: Place) -> Self {
         let pitch = Pitch::default();
@@ -51,39 +51,39 @@ impl End {
     }
 
     #[inline]
-    pub(super) fn view(&self) -> View {
+    pub(super) fn view(&self) -> DeviceView {
         self.place
             .view
             .expect("the route's device reaches this end")
     }
 
     #[inline]
-    fn side(&self) -> Side {
+    fn side(&self) -> SideKind {
         match (self.place.owner, self.place.view) {
-            (Some(device), _) => Side::Device(device),
-            (None, Some(_)) => Side::Pinned,
-            (None, None) => Side::Unpinned,
+            (Some(device), _) => SideKind::Device(device),
+            (None, Some(_)) => SideKind::Pinned,
+            (None, None) => SideKind::Unpinned,
         }
     }
 }
 
-impl Input {
+impl CopySource {
     #[inline]
-    fn side(&self) -> Side {
+    fn side(&self) -> SideKind {
         match self {
             Self::Memory(end) => end.side(),
-            Self::Capture(_) => Side::Captured,
-            Self::Pattern(_) => Side::Pattern,
+            Self::Capture(_) => SideKind::Captured,
+            Self::Pattern(_) => SideKind::Pattern,
         }
     }
 }
 
-impl Order {
+impl CopyOp {
     #[inline]
     pub fn copy(dst: Place, src: Place, size: u64) -> Self {
         Self {
-            dst: End::linear(dst),
-            src: Input::Memory(End::linear(src)),
+            dst: Endpoint::linear(dst),
+            src: CopySource::Memory(Endpoint::linear(src)),
             volume: Volume::linear(size),
             cause: None,
         }
@@ -93,16 +93,16 @@ impl Order {
     #[inline]
     pub fn device(&self) -> Option<usize> {
         match (self.dst.side(), self.src.side()) {
-            (Side::Device(device), _) | (_, Side::Device(device)) => Some(device.into()),
+            (SideKind::Device(device), _) | (_, SideKind::Device(device)) => Some(device.into()),
             _ => None,
         }
     }
 
     #[inline]
-    pub fn route(&self, resources: &Resources) -> Route {
+    pub fn route(&self, resources: &ContextResources) -> Route {
         let shaders = self
             .device()
-            .is_some_and(|device| resources.gear[device].device.has(VKF_DEVICE_GATHER));
+            .is_some_and(|device| resources.devices[device].device.has(VKF_DEVICE_GATHER));
         route::choose(
             self.dst.side(),
             self.src.side(),
@@ -112,12 +112,12 @@ impl Order {
         )
     }
 
-    pub fn immediate_route(&self, resources: &Resources) -> Option<Route> {
+    pub fn immediate_route(&self, resources: &ContextResources) -> Option<Route> {
         let are_mapped = self.dst.place.cpu != 0
-            && !matches!(&self.src, Input::Memory(src) if src.place.cpu == 0);
-        let max_read = self
-            .device()
-            .map_or(0, |device| resources.gear[device].window.max_read());
+            && !matches!(&self.src, CopySource::Memory(src) if src.place.cpu == 0);
+        let max_read = self.device().map_or(0, |device| {
+            resources.devices[device].mapped_reader.max_read()
+        });
         let route = route::choose_immediate(
             self.dst.side(),
             self.src.side(),
@@ -129,10 +129,10 @@ impl Order {
     }
 
     /// Does the work on this thread, by the `immediate_route`.
-    pub fn run_now(&self, resources: &Resources) {
+    pub fn run_now(&self, resources: &ContextResources) {
         match (&self.src, self.src.side()) {
-            (Input::Memory(src), Side::Device(device)) => {
-                resources.gear[usize::from(device)].window.read(
+            (CopySource::Memory(src), SideKind::Device(device)) => {
+                resources.devices[usize::from(device)].mapped_reader.read(
                     self.dst.place,
                     src.place,
                     self.volume.width,
@@ -143,7 +143,7 @@ impl Order {
     }
 
     pub fn reads_a_device(&self) -> bool {
-        matches!(self.src.side(), Side::Device(_))
+        matches!(self.src.side(), SideKind::Device(_))
     }
 
     /// Whether the bytes pass through memory of the library's on this route.
@@ -152,13 +152,13 @@ impl Order {
         match route {
             Route::Staged | Route::Peer => true,
             Route::Host | Route::Mapped => false,
-            _ => matches!(self.src, Input::Capture(_)),
+            _ => matches!(self.src, CopySource::Capture(_)),
         }
     }
 
     pub fn span(&self, route: Route) -> Span<'static> {
         span(
-            matches!(self.src, Input::Pattern(_)),
+            matches!(self.src, CopySource::Pattern(_)),
             self.volume.bytes(),
             route,
             self.cause,

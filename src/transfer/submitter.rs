@@ -6,34 +6,34 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::resources::Frame;
+use super::lease::Lease;
+use super::resources::CommandBatch;
 use super::shape::Piece;
-use super::stock::Lease;
-use super::{Input, Resources};
+use super::{ContextResources, CopySource};
 use crate::error::Result;
-use crate::vulkan::{Commands, Engine, Ticket};
+use crate::vulkan::{CommandBuffer, QueueKind, SyncPoint};
 
 const MAX_IN_FLIGHT: usize = 8;
 /// A longer submission would keep the device waiting while it is recorded.
-const MAX_STEPS: u32 = 128;
+const MAX_COMMANDS: u32 = 128;
 
-pub struct Lane {
-    pub(super) resources: Arc<Resources>,
+pub struct Submitter {
+    pub(super) resources: Arc<ContextResources>,
     /// Spreads streams over a device's queues.
     pub(super) ordinal: usize,
-    open: Option<Open>,
+    open: Option<OpenBatch>,
     /// All on one queue, oldest first.
-    in_flight: VecDeque<Ticket>,
+    in_flight: VecDeque<SyncPoint>,
 }
 
-struct Open {
+struct OpenBatch {
     device: usize,
-    frame: Lease<Frame>,
-    steps: u32,
+    batch: Lease<CommandBatch>,
+    command_count: u32,
 }
 
-impl Lane {
-    pub fn new(resources: Arc<Resources>, ordinal: usize) -> Self {
+impl Submitter {
+    pub fn new(resources: Arc<ContextResources>, ordinal: usize) -> Self {
         Self {
             resources,
             ordinal,
@@ -43,68 +43,78 @@ impl Lane {
     }
 
     /// A frame for the next command, with `room` bytes left in its table.
-    pub(super) fn step(&mut self, device: usize, engine: Engine, room: u64) -> Result<&mut Frame> {
-        let queue = self.resources.gear[device]
+    pub(super) fn batch_for(
+        &mut self,
+        device: usize,
+        engine: QueueKind,
+        room: u64,
+    ) -> Result<&mut CommandBatch> {
+        let queue = self.resources.devices[device]
             .device
             .queue_for(engine, self.ordinal);
-        let suits = |open: &mut Open| {
-            (open.device, open.frame.queue()) == (device, queue)
-                && open.frame.room() >= room
-                && open.steps < MAX_STEPS
+        let suits = |open: &mut OpenBatch| {
+            (open.device, open.batch.queue()) == (device, queue)
+                && open.batch.room() >= room
+                && open.command_count < MAX_COMMANDS
         };
         let open = match self.open.take_if(suits) {
             Some(open) => open,
             None => {
                 self.change_to(device, queue)?;
-                let frame = self.resources.gear[device].open(queue)?;
-                Open {
+                let batch = self.resources.devices[device].open(queue)?;
+                OpenBatch {
                     device,
-                    frame,
-                    steps: 0,
+                    batch,
+                    command_count: 0,
                 }
             }
         };
         let open = self.open.insert(open);
-        open.steps += 1;
-        Ok(&mut open.frame)
+        open.command_count += 1;
+        Ok(&mut open.batch)
     }
 
-    /// As `step`, with a piece of a source that the device can use. Captured bytes go into the table.
-    pub(super) fn step_from(
+    /// As `batch_for`, with a piece of a source that the device can use. Captured bytes go into the table.
+    pub(super) fn batch_for_source(
         &mut self,
         device: usize,
-        engine: Engine,
-        src: Input,
+        engine: QueueKind,
+        src: CopySource,
         piece: &Piece,
-    ) -> Result<(&mut Frame, Input)> {
-        let room = if let Input::Capture(_) = src {
-            Frame::room_for(piece.volume.bytes())
+    ) -> Result<(&mut CommandBatch, CopySource)> {
+        let room = if let CopySource::Capture(_) = src {
+            CommandBatch::room_for(piece.volume.bytes())
         } else {
             0
         };
-        let frame = self.step(device, engine, room)?;
+        let batch = self.batch_for(device, engine, room)?;
         let src = match src {
-            Input::Memory(src) => Input::Memory(src.at(piece)),
-            Input::Capture(src) => Input::Memory(frame.stage(src.at(piece), piece.volume)),
+            CopySource::Memory(src) => CopySource::Memory(src.at(piece)),
+            CopySource::Capture(src) => {
+                CopySource::Memory(batch.stage(src.at(piece), piece.volume))
+            }
             pattern => pattern,
         };
-        Ok((frame, src))
+        Ok((batch, src))
     }
 
     /// Submits commands that were recorded and ended elsewhere.
-    pub(super) fn submit(&mut self, device: usize, commands: &Commands) -> Result<()> {
-        let queue = self.resources.gear[device]
+    pub(super) fn submit(&mut self, device: usize, commands: &CommandBuffer) -> Result<()> {
+        let queue = self.resources.devices[device]
             .device
-            .queue_for(Engine::Compute, self.ordinal);
+            .queue_for(QueueKind::Compute, self.ordinal);
         self.change_to(device, queue)?;
-        self.in_flight
-            .push_back(self.resources.gear[device].device.submit(queue, commands)?);
+        self.in_flight.push_back(
+            self.resources.devices[device]
+                .device
+                .submit(queue, commands)?,
+        );
         Ok(())
     }
 
     fn change_to(&mut self, device: usize, queue: usize) -> Result<()> {
         self.flush()?;
-        let device = &self.resources.gear[device].device;
+        let device = &self.resources.devices[device].device;
         if self
             .in_flight
             .back()
@@ -123,36 +133,36 @@ impl Lane {
     /// Whether the latest work is for this queue.
     pub(super) fn is_on(&self, device: usize, queue: usize) -> bool {
         match &self.open {
-            Some(open) => (open.device, open.frame.queue()) == (device, queue),
+            Some(open) => (open.device, open.batch.queue()) == (device, queue),
             None => self
                 .in_flight
                 .back()
-                .is_some_and(|latest| latest.is_on(&self.resources.gear[device].device, queue)),
+                .is_some_and(|latest| latest.is_on(&self.resources.devices[device].device, queue)),
         }
     }
 
     /// Counts work that was submitted elsewhere, to the queue of what is in flight if anything is.
-    pub(super) fn adopt(&mut self, ticket: Ticket) {
+    pub(super) fn adopt(&mut self, sync_point: SyncPoint) {
         self.in_flight.clear();
-        self.in_flight.push_back(ticket);
+        self.in_flight.push_back(sync_point);
     }
 
     /// Submits what is recorded, and sleeps until at most `ahead` submissions are in flight.
-    pub(super) fn pace(&mut self, ahead: usize) -> Result<()> {
+    pub(super) fn limit_in_flight(&mut self, ahead: usize) -> Result<()> {
         self.flush()?;
         let surplus = self.in_flight.len().saturating_sub(ahead);
         self.in_flight
             .drain(..surplus)
-            .try_for_each(|ticket| ticket.sleep())
+            .try_for_each(|sync_point| sync_point.sleep())
     }
 
     /// Submits what is recorded, and gives the ticket of all work so far unless that is done.
-    pub fn flush(&mut self) -> Result<Option<&Ticket>> {
+    pub fn flush(&mut self) -> Result<Option<&SyncPoint>> {
         if let Some(open) = self.open.take() {
             self.in_flight
-                .push_back(self.resources.gear[open.device].submit(open.frame)?);
+                .push_back(self.resources.devices[open.device].submit(open.batch)?);
         }
-        while self.in_flight.front().is_some_and(Ticket::is_known_done) {
+        while self.in_flight.front().is_some_and(SyncPoint::is_known_done) {
             self.in_flight.pop_front();
         }
         Ok(self.in_flight.back())
@@ -160,7 +170,7 @@ impl Lane {
 
     /// Waits for all work so far.
     pub fn finish(&mut self) -> Result<()> {
-        self.flush()?.map_or(Ok(()), Ticket::wait)?;
+        self.flush()?.map_or(Ok(()), SyncPoint::wait)?;
         self.in_flight.clear();
         Ok(())
     }

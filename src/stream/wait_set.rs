@@ -11,25 +11,25 @@ use crate::error::Result;
 use crate::memory::Fence;
 
 /// A position on one of several timelines.
-pub trait Moment: Clone + Eq {
-    fn line(&self) -> u64;
+pub trait TimelinePoint: Clone + Eq {
+    fn timeline(&self) -> u64;
     fn number(&self) -> u64;
     /// Whether it is known to have been reached.
     fn is_past(&self) -> bool;
 
     fn covers(&self, other: &Self) -> bool {
-        self.line() == other.line() && self.number() >= other.number()
+        self.timeline() == other.timeline() && self.number() >= other.number()
     }
 }
 
 /// A stream's operations up to a number.
 #[derive(Clone)]
-pub struct Point {
+pub struct StreamPoint {
     stream: Arc<Stream>,
     number: u64,
 }
 
-impl Point {
+impl StreamPoint {
     pub(super) fn new(stream: &Arc<Stream>, number: u64) -> Self {
         let stream = stream.clone();
         Self { stream, number }
@@ -53,16 +53,16 @@ impl Point {
     }
 }
 
-impl PartialEq for Point {
+impl PartialEq for StreamPoint {
     fn eq(&self, other: &Self) -> bool {
-        (self.line(), self.number) == (other.line(), other.number)
+        (self.timeline(), self.number) == (other.timeline(), other.number)
     }
 }
 
-impl Eq for Point {}
+impl Eq for StreamPoint {}
 
-impl Moment for Point {
-    fn line(&self) -> u64 {
+impl TimelinePoint for StreamPoint {
+    fn timeline(&self) -> u64 {
         self.stream.id
     }
 
@@ -77,25 +77,25 @@ impl Moment for Point {
 
 /// The latest moment of each of some timelines.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Frontier<M = Point>(SmallVec<[M; 1]>);
+pub struct WaitSet<M = StreamPoint>(SmallVec<[M; 1]>);
 
-impl<M> Default for Frontier<M> {
+impl<M> Default for WaitSet<M> {
     fn default() -> Self {
         Self(SmallVec::new())
     }
 }
 
-impl<M: Moment> Frontier<M> {
-    pub fn add(&mut self, moment: &M) {
-        if !moment.is_past() && !self.0.iter().any(|known| known.covers(moment)) {
+impl<M: TimelinePoint> WaitSet<M> {
+    pub fn add(&mut self, point: &M) {
+        if !point.is_past() && !self.0.iter().any(|known| known.covers(point)) {
             self.0
-                .retain(|known| known.line() != moment.line() && !known.is_past());
-            self.0.push(moment.clone());
+                .retain(|known| known.timeline() != point.timeline() && !known.is_past());
+            self.0.push(point.clone());
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.iter().for_each(|moment| self.add(moment));
+        other.iter().for_each(|point| self.add(point));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &M> {
@@ -108,24 +108,24 @@ impl<M: Moment> Frontier<M> {
 }
 
 /// The moments are of different timelines.
-impl<M: Moment> FromIterator<M> for Frontier<M> {
-    fn from_iter<I: IntoIterator<Item = M>>(moments: I) -> Self {
+impl<M: TimelinePoint> FromIterator<M> for WaitSet<M> {
+    fn from_iter<I: IntoIterator<Item = M>>(points: I) -> Self {
         Self(
-            moments
+            points
                 .into_iter()
-                .filter(|moment| !moment.is_past())
+                .filter(|point| !point.is_past())
                 .collect(),
         )
     }
 }
 
-impl Frontier {
+impl WaitSet {
     pub fn wait(&self) -> Result<()> {
-        self.0.iter().try_for_each(Point::wait)
+        self.0.iter().try_for_each(StreamPoint::wait)
     }
 }
 
-impl Fence for Frontier {
+impl Fence for WaitSet {
     fn is_passed(&self) -> bool {
         self.0
             .iter()
@@ -135,52 +135,53 @@ impl Fence for Frontier {
 
 /// Finds out whether points will be reached without any callback returning. It locks streams.
 #[derive(Default)]
-pub struct Clearance {
+pub struct CallbackCheck {
     /// By stream: the latest number found clear, and the earliest found not to be.
     clear: HashMap<u64, u64>,
     held: HashMap<u64, u64>,
 }
 
-impl Clearance {
-    pub fn admits_all(&mut self, frontier: &Frontier) -> bool {
-        frontier.iter().all(|point| self.admits(point))
+impl CallbackCheck {
+    pub fn are_unheld(&mut self, pending_work: &WaitSet) -> bool {
+        pending_work.iter().all(|point| self.is_unheld(point))
     }
 
     /// The latest point up to this one that it admits.
-    pub fn horizon(&mut self, point: &Point) -> Point {
+    pub fn last_unheld(&mut self, point: &StreamPoint) -> StreamPoint {
         let (mut admitted, mut refused) = (0, point.number + 1);
         while refused - admitted > 1 {
             let middle = admitted.midpoint(refused);
-            match self.admits(&Point::new(&point.stream, middle)) {
+            match self.is_unheld(&StreamPoint::new(&point.stream, middle)) {
                 true => admitted = middle,
                 false => refused = middle,
             }
         }
-        Point::new(&point.stream, admitted)
+        StreamPoint::new(&point.stream, admitted)
     }
 
-    pub fn admits(&mut self, point: &Point) -> bool {
+    pub fn is_unheld(&mut self, point: &StreamPoint) -> bool {
         let (mut open, mut visited) = (vec![point.clone()], HashMap::new());
         while let Some(next) = open.pop() {
-            let line = next.line();
+            let timeline = next.timeline();
             let from = visited
-                .get(&line)
-                .or(self.clear.get(&line))
+                .get(&timeline)
+                .or(self.clear.get(&timeline))
                 .copied()
                 .unwrap_or(0);
             if next.number <= from || next.is_past() {
                 continue;
             }
-            visited.insert(line, next.number);
-            let intake = next.stream.intake.lock();
-            let gates = &intake.backlog.gates;
-            let unseen = gates.range(gates.partition_point(|gate| gate.number <= from)..);
+            visited.insert(timeline, next.number);
+            let state = next.stream.state.lock();
+            let blockers = &state.backlog.blockers;
+            let unseen =
+                blockers.range(blockers.partition_point(|blocker| blocker.number <= from)..);
             let awaited = unseen
-                .take_while(|gate| gate.number <= next.number)
-                .map(|gate| gate.awaited.clone());
+                .take_while(|blocker| blocker.number <= next.number)
+                .map(|blocker| blocker.awaited.clone());
             let is_held = self
                 .held
-                .get(&line)
+                .get(&timeline)
                 .is_some_and(|&held| held <= next.number);
             match (!is_held)
                 .then(|| awaited.collect::<Option<Vec<_>>>())
@@ -188,7 +189,7 @@ impl Clearance {
             {
                 Some(awaited) => open.extend(awaited),
                 None => {
-                    let held = self.held.entry(point.line()).or_insert(point.number);
+                    let held = self.held.entry(point.timeline()).or_insert(point.number);
                     *held = point.number.min(*held);
                     return false;
                 }

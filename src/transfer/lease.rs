@@ -10,39 +10,39 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::health::Health;
 use crate::sync::{Condvar, Mutex};
-use crate::vulkan::Ticket;
+use crate::vulkan::SyncPoint;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-pub struct Stock<T> {
+pub struct LeasePool<T> {
     limit: usize,
     make: Box<dyn Fn() -> Result<T> + Send + Sync>,
     health: Arc<Health>,
-    shelf: Mutex<Shelf<T>>,
+    state: Mutex<LeasePoolState<T>>,
     returned: Condvar,
-    claim: Claim,
+    reservation: LeaseReservation,
 }
 
-struct Shelf<T> {
+struct LeasePoolState<T> {
     /// Oldest first, each with the device's work that may still use it.
-    returned: VecDeque<(T, Option<Ticket>)>,
+    returned: VecDeque<(T, Option<SyncPoint>)>,
     made: usize,
     in_the_making: usize,
 }
 
 /// While one exists, its stock keeps an item.
 #[derive(Clone, Default)]
-pub struct Claim(Arc<()>);
+pub struct LeaseReservation(Arc<()>);
 
 /// A borrowed item, returned on drop.
 pub struct Lease<T> {
-    stock: Arc<Stock<T>>,
+    pool: Arc<LeasePool<T>>,
     item: Option<T>,
     /// Nobody gets the item before this is done.
-    pub ticket: Option<Ticket>,
+    pub sync_point: Option<SyncPoint>,
 }
 
-impl<T> Stock<T> {
+impl<T> LeasePool<T> {
     pub fn new(
         limit: usize,
         health: Arc<Health>,
@@ -52,88 +52,92 @@ impl<T> Stock<T> {
             limit,
             make: Box::new(make),
             health,
-            shelf: Mutex::new(Shelf {
+            state: Mutex::new(LeasePoolState {
                 returned: VecDeque::new(),
                 made: 0,
                 in_the_making: 0,
             }),
             returned: Condvar::default(),
-            claim: Claim::default(),
+            reservation: LeaseReservation::default(),
         })
     }
 
     pub fn count(&self) -> u64 {
-        self.shelf.lock().made as u64
+        self.state.lock().made as u64
     }
 
-    pub fn claim(&self) -> Result<Claim> {
-        let mut shelf = self.shelf.lock();
-        if shelf.made == 0 {
-            shelf.returned.push_back(((self.make)()?, None));
-            shelf.made = 1;
+    pub fn reservation(&self) -> Result<LeaseReservation> {
+        let mut state = self.state.lock();
+        if state.made == 0 {
+            state.returned.push_back(((self.make)()?, None));
+            state.made = 1;
         }
-        Ok(self.claim.clone())
+        Ok(self.reservation.clone())
     }
 
     pub fn try_take(self: &Arc<Self>) -> Option<Lease<T>> {
-        let mut shelf = self.shelf.lock();
-        let item = match shelf.take_free() {
+        let mut state = self.state.lock();
+        let item = match state.take_free() {
             Some(item) => item,
-            None if shelf.made + shelf.in_the_making >= self.limit => return None,
+            None if state.made + state.in_the_making >= self.limit => return None,
             None => {
-                shelf.in_the_making += 1;
-                drop(shelf);
+                state.in_the_making += 1;
+                drop(state);
                 let made = (self.make)();
-                let mut shelf = self.shelf.lock();
-                shelf.in_the_making -= 1;
-                shelf.made += usize::from(made.is_ok());
+                let mut state = self.state.lock();
+                state.in_the_making -= 1;
+                state.made += usize::from(made.is_ok());
                 made.ok()?
             }
         };
         Some(Lease {
-            stock: self.clone(),
+            pool: self.clone(),
             item: Some(item),
-            ticket: None,
+            sync_point: None,
         })
     }
 
     /// The caller has a claim, and no lease on this stock.
     pub fn take(self: &Arc<Self>) -> Result<Lease<T>> {
         loop {
-            self.health.proceed()?;
+            self.health.check_not_lost()?;
             if let Some(lease) = self.try_take() {
                 return Ok(lease);
             }
-            let shelf = self.shelf.lock();
-            match shelf.returned.front().map(|(_, ticket)| ticket.clone()) {
-                Some(ticket) => {
-                    drop(shelf);
-                    ticket.map_or(Ok(true), |ticket| ticket.wait_for(POLL_INTERVAL))?;
+            let state = self.state.lock();
+            match state
+                .returned
+                .front()
+                .map(|(_, sync_point)| sync_point.clone())
+            {
+                Some(sync_point) => {
+                    drop(state);
+                    sync_point.map_or(Ok(true), |sync_point| sync_point.wait_for(POLL_INTERVAL))?;
                 }
-                None => drop(self.returned.wait_for(shelf, POLL_INTERVAL)),
+                None => drop(self.returned.wait_for(state, POLL_INTERVAL)),
             }
         }
     }
 
     /// Releases the items that nothing uses or has a claim on.
     pub fn trim(&self) {
-        let mut shelf = self.shelf.lock();
-        let keep = usize::from(Arc::strong_count(&self.claim.0) > 1);
-        while shelf.made > keep && shelf.take_free().is_some() {
-            shelf.made -= 1;
+        let mut state = self.state.lock();
+        let keep = usize::from(Arc::strong_count(&self.reservation.0) > 1);
+        while state.made > keep && state.take_free().is_some() {
+            state.made -= 1;
         }
     }
 }
 
-impl<T> Shelf<T> {
+impl<T> LeasePoolState<T> {
     /// The one used last, which caches and address translation still know.
     fn take_free(&mut self) -> Option<T> {
-        let find = |is_done: fn(&Ticket) -> bool| {
+        let find = |is_done: fn(&SyncPoint) -> bool| {
             self.returned
                 .iter()
-                .rposition(|(_, ticket)| ticket.as_ref().is_none_or(is_done))
+                .rposition(|(_, sync_point)| sync_point.as_ref().is_none_or(is_done))
         };
-        let at = find(Ticket::is_known_done).or_else(|| find(Ticket::is_done))?;
+        let at = find(SyncPoint::is_known_done).or_else(|| find(SyncPoint::is_done))?;
         self.returned.remove(at).map(|(item, _)| item)
     }
 }
@@ -158,8 +162,8 @@ impl<T> DerefMut for Lease<T> {
 
 impl<T> Drop for Lease<T> {
     fn drop(&mut self) {
-        let returned = self.item.take().map(|item| (item, self.ticket.take()));
-        self.stock.shelf.lock().returned.extend(returned);
-        self.stock.returned.notify_one();
+        let returned = self.item.take().map(|item| (item, self.sync_point.take()));
+        self.pool.state.lock().returned.extend(returned);
+        self.pool.returned.notify_one();
     }
 }
