@@ -16,7 +16,9 @@ endif()
 
 set(generated "${PROJECT_BINARY_DIR}/package")
 set(doc_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/vkferry")
-install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${doc_dir}")
+# The manual is laid out as in the checkout, so that its relative links still lead somewhere.
+install(FILES README.md CONTRIBUTING.md LICENSE-APACHE LICENSE-MIT DESTINATION "${doc_dir}")
+install(DIRECTORY docs DESTINATION "${doc_dir}")
 if(VKFERRY_PREBUILT_LIBRARY)
   install(CODE [[message(WARNING " The licences of the crates in a prebuilt library are not installed: "
     "to pass the package on, build it without VKFERRY_PREBUILT_LIBRARY.")]])
