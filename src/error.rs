@@ -5,9 +5,11 @@ use std::fmt;
 
 use vkferry_abi::*;
 
+/// The result of nearly every fallible function of the library.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Boxed, so that the results of hot calls stay small.
+/// A `VkfStatus` and the sentence for `vkf_last_error`. It is boxed, so that the results of hot
+/// calls stay small.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(VkfStatus, String)>);
 

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::error::{Error, Result, failure};
+use crate::invariants::Rank;
 use crate::log::log;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{Condvar, Mutex};
@@ -11,11 +12,12 @@ use crate::sync::{Condvar, Mutex};
 /// How long a wait sleeps before it looks for a loss.
 pub(crate) const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
+/// Whether a context is lost, and the activities that a report of the loss must wait for.
 pub struct Health {
     lost: AtomicBool,
     halted: AtomicBool,
     cause: OnceLock<String>,
+    /// How many activities there are.
     active: Mutex<usize>,
     activity_ended: Condvar,
 }
@@ -24,6 +26,16 @@ pub struct Health {
 pub struct Activity<'a>(&'a Health);
 
 impl Health {
+    pub fn new() -> Self {
+        Self {
+            lost: AtomicBool::new(false),
+            halted: AtomicBool::new(false),
+            cause: OnceLock::new(),
+            active: Mutex::new(Rank::Activities, 0),
+            activity_ended: Condvar::default(),
+        }
+    }
+
     #[inline]
     pub fn is_lost(&self) -> bool {
         self.lost.load(SeqCst)
@@ -43,12 +55,14 @@ impl Health {
         self.loss()
     }
 
+    /// Loses the context because the process is exiting.
     pub fn halt(&self) {
         self.cause.get_or_init(|| "the process is exiting".into());
         self.halted.store(true, SeqCst);
         self.lost.store(true, SeqCst);
     }
 
+    /// The error that a lost context gives.
     pub fn loss(&self) -> Error {
         let cause = self.cause.get().map_or("", String::as_str);
         failure!(
@@ -65,6 +79,7 @@ impl Health {
         }
     }
 
+    /// It fails if the context is lost.
     pub fn begin(&self) -> Result<Activity<'_>> {
         let mut active = self.active.lock();
         self.check_not_lost()?;

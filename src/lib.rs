@@ -1,14 +1,17 @@
 //! vkferry, a GPU memory backend on Vulkan. Its interface is `include/vkferry.h`.
 //!
-//! Imports point down this list:
+//! docs/architecture.md is the map, and `invariants` has the order of locks and the argument for
+//! why queued work's memory stays valid. Imports point down this list:
 //!
-//! - `ffi`: the C boundary.
-//! - `context`: a set of devices, and every call that needs more than one of the layers below.
-//! - `managed`: which bytes are valid where, and what a use must wait for. Pure.
-//! - `kernel`: SPIR-V checks and launch arguments. Pure.
-//! - `stream`: order, progress and callbacks.
+//! - `ffi`: the C boundary. It converts and calls, and decides nothing.
+//! - `context`: checks a call's arguments and hands it on.
+//! - `kernel`: modules, their arguments, and launches.
+//! - `managed`: all of managed memory, behind one type.
+//! - `heap`: allocating, freeing and registering in stream order.
+//! - `stream`: what the caller enqueues: streams, events, callbacks and commands.
+//! - `schedule`: the work that a stream hands to its device.
 //! - `transfer`: the choice of a route, and the routes.
-//! - `memory`: the address map, pools and registration.
+//! - `memory`: the address map, pools, registrations and storage.
 //! - `vulkan`: the only code that names ash or gpu-allocator.
 //! - `os`: the only code that names libc.
 //!
@@ -18,11 +21,14 @@ mod context;
 mod error;
 mod ffi;
 mod health;
+mod heap;
+mod invariants;
 mod kernel;
 mod log;
 mod managed;
 mod memory;
 mod os;
+mod schedule;
 mod settings;
 mod stream;
 mod sync;

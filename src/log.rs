@@ -4,12 +4,14 @@ use std::ffi::{CStr, CString};
 use std::fmt;
 use std::io::Write;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{PoisonError, RwLock};
 
 use vkferry_abi::*;
 
 use crate::error::{Result, invalid};
+use crate::invariants::Rank;
+use crate::sync::RwLock;
 
+/// A `VKF_LOG_*` level.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum Level {
@@ -37,18 +39,19 @@ impl Level {
     }
 }
 
+/// The caller's log callback.
 type Sink = Box<dyn Fn(Level, &CStr) + Send + Sync>;
 
 static STDERR_LEVEL: AtomicU32 = AtomicU32::new(0);
 static SINK_LEVEL: AtomicU32 = AtomicU32::new(0);
-static SINK: RwLock<Option<(Level, Sink)>> = RwLock::new(None);
+static SINK: RwLock<Option<(Level, Sink)>> = RwLock::new(Rank::Log, None);
 
 pub fn set_stderr_level(level: Option<Level>) {
     STDERR_LEVEL.store(level.map_or(0, |level| level as u32), Relaxed);
 }
 
 pub fn set_sink(sink: Option<(Level, Sink)>) {
-    let mut current = SINK.write().unwrap_or_else(PoisonError::into_inner);
+    let mut current = SINK.write();
     SINK_LEVEL.store(sink.as_ref().map_or(0, |sink| sink.0 as u32), Relaxed);
     *current = sink;
 }
@@ -60,7 +63,7 @@ pub fn write(level: Level, message: fmt::Arguments) {
         let _ = std::io::stderr().write_all(line.as_bytes());
     }
     if level as u32 <= SINK_LEVEL.load(Relaxed)
-        && let Some((wanted, sink)) = &*SINK.read().unwrap_or_else(PoisonError::into_inner)
+        && let Some((wanted, sink)) = &*SINK.read()
         && level as u32 <= *wanted as u32
         && let Ok(line) = CString::new(message.to_string().replace('\0', " "))
     {

@@ -16,6 +16,7 @@ const ROUTE_WORDS: [(&str, u32); 5] = [
     ("gather", VKF_DEVICE_GATHER),
 ];
 
+/// The variables' values, as docs/environment.md describes them.
 #[derive(Debug, Default, PartialEq)]
 pub struct Settings {
     pub device: Option<String>,

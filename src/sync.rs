@@ -1,7 +1,9 @@
-//! Locks that ignore poisoning, since panics are contained and a dead lock would hang the host.
+//! The library's locks. Each has a `Rank`, which debug builds check. They ignore poisoning, since
+//! panics are contained and a lock that nobody can take would hang the host.
 //!
 //! Tests with the `shuttle` feature swap the primitives for ones whose schedules it explores.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
@@ -10,54 +12,135 @@ use shuttle::sync as base;
 #[cfg(not(all(test, feature = "shuttle")))]
 use std::sync as base;
 
-pub use base::{MutexGuard, RwLockReadGuard, RwLockWriteGuard, atomic};
+pub use base::atomic;
 pub use threads::{JoinHandle, spawn, spin, thread_local};
 
-#[derive(Default)]
-pub struct Mutex<T>(base::Mutex<T>);
+use crate::invariants::{HeldRank, Rank};
+
+/// A held lock. `G` is the guard of the primitive.
+pub struct Guard<G> {
+    inner: G,
+    rank: HeldRank,
+}
+
+/// A held `Mutex`.
+pub type MutexGuard<'a, T> = Guard<base::MutexGuard<'a, T>>;
+
+impl<G> Guard<G> {
+    #[inline]
+    #[track_caller]
+    fn acquire(rank: Rank, wait: impl FnOnce() -> Result<G, PoisonError<G>>) -> Self {
+        let rank = HeldRank::check_and_note(rank);
+        let inner = wait().unwrap_or_else(PoisonError::into_inner);
+        Self { inner, rank }
+    }
+}
+
+impl<G: Deref> Deref for Guard<G> {
+    type Target = G::Target;
+
+    #[inline]
+    fn deref(&self) -> &G::Target {
+        &self.inner
+    }
+}
+
+impl<G: DerefMut> DerefMut for Guard<G> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut G::Target {
+        &mut self.inner
+    }
+}
+
+/// A mutex with a rank.
+pub struct Mutex<T>(Rank, base::Mutex<T>);
 
 impl<T> Mutex<T> {
-    pub const fn new(value: T) -> Self {
-        Self(base::Mutex::new(value))
+    pub const fn new(rank: Rank, value: T) -> Self {
+        Self(rank, base::Mutex::new(value))
     }
 
+    #[inline]
+    #[track_caller]
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Guard::acquire(self.0, || self.1.lock())
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poison)) => Some(poison.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        let inner = match self.1.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poison)) => poison.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        let rank = HeldRank::note(self.0);
+        Some(Guard { inner, rank })
     }
 }
 
-#[derive(Default)]
-pub struct RwLock<T>(base::RwLock<T>);
+/// A readers-writer lock with a rank. Reading counts as holding it, since a waiting writer blocks
+/// new readers.
+pub struct RwLock<T>(Rank, base::RwLock<T>);
 
 impl<T> RwLock<T> {
-    pub fn read(&self) -> RwLockReadGuard<'_, T> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    pub const fn new(rank: Rank, value: T) -> Self {
+        Self(rank, base::RwLock::new(value))
     }
 
-    pub fn write(&self) -> RwLockWriteGuard<'_, T> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    #[inline]
+    #[track_caller]
+    pub fn read(&self) -> Guard<base::RwLockReadGuard<'_, T>> {
+        Guard::acquire(self.0, || self.1.read())
+    }
+
+    #[track_caller]
+    pub fn write(&self) -> Guard<base::RwLockWriteGuard<'_, T>> {
+        Guard::acquire(self.0, || self.1.write())
     }
 }
 
+/// A value that is made once. Other threads wait while it is being made, so that has a rank.
+pub struct OnceCell<T>(Rank, once_cell::sync::OnceCell<T>);
+
+impl<T> OnceCell<T> {
+    pub const fn new(rank: Rank) -> Self {
+        Self(rank, once_cell::sync::OnceCell::new())
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.1.get()
+    }
+
+    /// After a failure, the next call tries again.
+    #[inline]
+    #[track_caller]
+    pub fn get_or_try_init<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        let _rank = HeldRank::check_and_note(self.0);
+        self.1.get_or_try_init(make)
+    }
+
+    #[track_caller]
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        let _rank = HeldRank::check_and_note(self.0);
+        self.1.get_or_init(make)
+    }
+}
+
+/// A condition variable for a `Mutex`.
 #[derive(Default)]
 pub struct Condvar(base::Condvar);
 
 impl Condvar {
-    pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
-        self.0.wait(guard).unwrap_or_else(PoisonError::into_inner)
+    pub fn wait<'a, T>(&self, Guard { inner, rank }: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        let inner = self.0.wait(inner).unwrap_or_else(PoisonError::into_inner);
+        Guard { inner, rank }
     }
 
     pub fn wait_for<'a, T>(&self, guard: MutexGuard<'a, T>, time: Duration) -> MutexGuard<'a, T> {
-        let woken = self.0.wait_timeout(guard, time);
-        woken.unwrap_or_else(PoisonError::into_inner).0
+        let Guard { inner, rank } = guard;
+        let woken = self.0.wait_timeout(inner, time);
+        let inner = woken.unwrap_or_else(PoisonError::into_inner).0;
+        Guard { inner, rank }
     }
 
     pub fn notify_one(&self) {
@@ -107,5 +190,39 @@ mod threads {
 
     pub fn spin(_time: std::time::Duration, mut ready: impl FnMut() -> bool) -> bool {
         ready()
+    }
+}
+
+#[cfg(all(test, debug_assertions, not(feature = "shuttle")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn locks_are_taken_in_order_and_released_in_any() {
+        let [pool, stream] = [Rank::Pool, Rank::Enqueue].map(|rank| Mutex::new(rank, ()));
+        let (first, second) = (pool.lock(), stream.lock());
+        drop(first);
+        assert!(pool.try_lock().is_some());
+        drop(second);
+        drop(pool.lock());
+    }
+
+    #[test]
+    #[should_panic(expected = "lock order: Pool")]
+    fn an_earlier_rank_is_refused() {
+        let (pool, map) = (
+            Mutex::new(Rank::Pool, ()),
+            RwLock::new(Rank::AddressMap, ()),
+        );
+        let _held = (map.read(), pool.lock());
+    }
+
+    #[test]
+    #[should_panic(expected = "lock order: Enqueue")]
+    fn a_second_lock_of_one_rank_is_refused() {
+        let streams = [(); 3].map(|()| Mutex::new(Rank::Enqueue, ()));
+        let _held = streams[0].lock();
+        drop(streams[1].try_lock());
+        drop(streams[2].lock());
     }
 }

@@ -4,26 +4,30 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::error::{Result, invalid};
+use crate::invariants::Rank;
 use crate::log::log;
+use crate::sync::Mutex;
 
 const ENDING: &str = "\n]\n";
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The files that this process has traced to. Contexts that name the same one share it.
-static FILES: Mutex<Vec<TracedFile>> = Mutex::new(Vec::new());
+static FILES: Mutex<Vec<TracedFile>> = Mutex::new(Rank::TracedFiles, Vec::new());
 
+/// A file that the process has traced to, and its trace while a context still has that.
 struct TracedFile {
     /// The device and the inode.
     identity: (u64, u64),
     trace: Weak<Trace>,
 }
 
+/// One trace file, shared by the contexts that name it.
 pub struct Trace {
     path: PathBuf,
     pid: u32,
@@ -31,6 +35,7 @@ pub struct Trace {
     output: Mutex<Option<TraceOutput>>,
 }
 
+/// The open file of a `Trace`.
 struct TraceOutput {
     file: BufWriter<File>,
     /// Whether the closing bracket is the last thing written.
@@ -57,10 +62,6 @@ impl<'a> Span<'a> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Trace {
     /// `%p` in the path stands for the process id.
     pub fn open(path: &Path) -> Result<Arc<Self>> {
@@ -76,7 +77,7 @@ impl Trace {
     }
 
     fn share(path: &Path, pid: u32) -> io::Result<Arc<Self>> {
-        let mut files = lock(&FILES);
+        let mut files = FILES.lock();
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)
@@ -103,7 +104,7 @@ impl Trace {
         let trace = Arc::new(Self {
             path: path.to_owned(),
             pid,
-            output: Mutex::new(Some(TraceOutput { file, ended })),
+            output: Mutex::new(Rank::TraceOutput, Some(TraceOutput { file, ended })),
         });
         files.retain(|known| known.identity != identity);
         files.push(TracedFile {
@@ -167,7 +168,7 @@ impl Trace {
     }
 
     fn with_output(&self, write: impl FnOnce(&mut TraceOutput) -> io::Result<()>) {
-        let mut output = lock(&self.output);
+        let mut output = self.output.lock();
         if let Some(Err(error)) = output.as_mut().map(write) {
             log!(Warning, "the trace {:?} stops here: {error}", self.path);
             *output = None;

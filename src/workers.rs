@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::error::{Error, Result, contain};
+use crate::invariants::Rank;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sync::{self, Condvar, JoinHandle, Mutex};
 
@@ -11,19 +12,21 @@ use crate::sync::{self, Condvar, JoinHandle, Mutex};
 const DEFAULT_MAX: usize = 12;
 const HARD_MAX: usize = 64;
 
+/// A context's copy workers.
 pub struct Workers {
     /// How many threads may share a job, its caller included.
     limit: usize,
     jobs: Arc<JobList>,
 }
 
-#[derive(Default)]
+/// The jobs that want helpers, as the workers and their callers share them.
 struct JobList {
     state: Mutex<JobListState>,
     posted: Condvar,
     helper_done: Condvar,
 }
 
+/// What the lock of a `JobList` guards.
 #[derive(Default)]
 struct JobListState {
     /// A job appears once for each helper that it could use.
@@ -32,14 +35,15 @@ struct JobListState {
     closed: bool,
 }
 
+/// A function that several threads run at once.
 struct Job {
     body: Box<dyn Fn(WorkerRole) -> Result<()> + Send + Sync>,
-    /// Changed under the board's lock.
+    /// How many helpers are running it. It changes under the job list's lock.
     helpers: AtomicU64,
     failure: Mutex<Option<Error>>,
 }
 
-/// The caller must be able to finish a job alone; a helper may give up.
+/// Who runs a job. Its caller must be able to finish it alone; a helper may give up.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WorkerRole {
     Caller,
@@ -68,7 +72,11 @@ impl Workers {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             limit: cap.unwrap_or(cpus.min(DEFAULT_MAX)).clamp(1, HARD_MAX),
-            jobs: Arc::default(),
+            jobs: Arc::new(JobList {
+                state: Mutex::new(Rank::Workers, JobListState::default()),
+                posted: Condvar::default(),
+                helper_done: Condvar::default(),
+            }),
         }
     }
 
@@ -89,7 +97,7 @@ impl Workers {
         let job = Arc::new(Job {
             body: Box::new(body),
             helpers: AtomicU64::new(0),
-            failure: Mutex::new(None),
+            failure: Mutex::new(Rank::JobResults, None),
         });
         self.post(&job, helpers);
         job.run(WorkerRole::Caller);

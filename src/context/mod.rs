@@ -1,21 +1,12 @@
-//! A set of devices and what they share.
-//!
-//! Locks are taken in this order: the turn to evict, the managed table, a pool's turn to grow, the
-//! turn to release, a pool, those of `stream`, the address map.
+//! A context: a set of devices and what they share. Its methods check a call's arguments and hand
+//! it on to the layers below, and hold no mechanism themselves.
 
-mod allocate;
-mod command;
 mod copy;
 pub mod devices;
-mod event;
-mod eviction;
-mod heap;
-mod launch;
-mod migration;
-mod pointers;
-mod prefetch;
-mod queue;
-mod table;
+mod memory;
+#[cfg(all(test, feature = "shuttle"))]
+mod schedules;
+mod stream;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
@@ -23,66 +14,60 @@ use std::time::Instant;
 
 use vkferry_abi::*;
 
-pub use command::Command;
-pub use event::Event;
-pub use launch::Kernel;
-pub use queue::StreamHandle;
+pub use stream::StreamHandle;
 
 use crate::error::{Result, invalid};
 use crate::health::Health;
+use crate::heap::Heap;
 use crate::log::{self, log};
+use crate::managed::ManagedMemory;
 use crate::memory::StorageFactory;
 use crate::settings::Settings;
-use crate::stream::{CallbackCheck, StreamKind, Streams, forbid_in_callback};
-use crate::sync::Mutex;
+use crate::stream::{StreamKind, Streams, forbid_in_callback};
 use crate::trace::Trace;
 use crate::transfer::ContextResources;
 use crate::transfer::route::Route;
 use crate::vulkan::{Device, RequestedFeatures};
 use crate::workers::Workers;
-use heap::Heap;
-use table::ManagedTable;
 
+/// What a `VkfContextDesc` asks for.
 pub struct ContextOptions {
     /// Empty for the default device.
     pub devices: Vec<u32>,
     pub memory_limit: Option<u64>,
     pub allow_software: bool,
     pub copy_threads: Option<usize>,
-    pub wanted: RequestedFeatures,
+    pub features: RequestedFeatures,
 }
 
+/// What a `VkfContext` stands for.
 pub struct Context {
     /// Unique in the process.
     pub id: u64,
-    resources: Arc<ContextResources>,
+    pub resources: Arc<ContextResources>,
     streams: Arc<Streams>,
-    heap: Heap,
-    managed: Mutex<ManagedTable>,
-    /// Held from the first eviction for a call until that call has its memory.
-    evicting: Mutex<()>,
-    /// `VKFERRY_SYNC`.
-    is_synchronous: bool,
+    heap: Arc<Heap>,
+    managed: ManagedMemory,
     is_closed: AtomicBool,
 }
 
 impl Context {
     pub fn create(options: ContextOptions) -> Result<Arc<Self>> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let settings = Settings::from_environment()?;
         log::set_stderr_level(settings.log);
         let adapters = devices::select(&options, settings.device.as_deref())?;
         let trace = settings.trace.as_deref().map(Trace::open).transpose()?;
+        // The file is whole JSON even if no device can be opened.
         trace.iter().for_each(|trace| trace.finish());
 
-        let health = Arc::new(Health::default());
+        let health = Arc::new(Health::new());
         let mut opened = Vec::new();
         for (position, adapter) in adapters.into_iter().enumerate() {
             let device = Device::open(
                 adapter,
                 position,
                 settings.disabled,
-                &options.wanted,
+                &options.features,
                 health.clone(),
             )?;
             devices::announce(&device);
@@ -94,17 +79,26 @@ impl Context {
             health,
             trace,
         );
-        let streams = Arc::new(Streams::new(resources.clone()));
-        Ok(Arc::new(Self {
+        let streams = Arc::new(Streams::new(resources.clone(), settings.sync));
+        let heap = Heap::new(resources.clone(), streams.clone());
+        Ok(Self::from_parts(resources, streams, heap))
+    }
+
+    fn from_parts(
+        resources: Arc<ContextResources>,
+        streams: Arc<Streams>,
+        heap: Heap,
+    ) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let heap = Arc::new(heap);
+        Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
-            heap: Heap::new(resources.factory.clone(), streams.clone()),
-            managed: Mutex::new(ManagedTable::new(resources.devices.len())),
-            evicting: Mutex::default(),
+            managed: ManagedMemory::new(resources.clone(), streams.clone(), heap.clone()),
             resources,
             streams,
-            is_synchronous: settings.sync,
+            heap,
             is_closed: AtomicBool::new(false),
-        }))
+        })
     }
 
     /// Waits for all work, or after a loss for all callbacks.
@@ -142,17 +136,9 @@ impl Context {
         }
     }
 
-    /// For the process's exit: lets pending work finish, and tells whether it did in time. Callbacks
-    /// may block for ever, so what they hold up gets the earlier deadline.
-    pub fn finish_pending_work(&self, held_deadline: Instant, deadline: Instant) -> bool {
-        let work = self.streams.pending_work();
-        for point in work.iter() {
-            let _ = point.watch(Some(held_deadline));
-            let _ = CallbackCheck::default()
-                .last_unheld(point)
-                .watch(Some(deadline));
-        }
-        work.is_past()
+    /// For the process's exit; see `Streams::drain_until`.
+    pub fn drain_until(&self, held_deadline: Instant, deadline: Instant) -> bool {
+        self.streams.drain_until(held_deadline, deadline)
     }
 
     pub fn is_halted(&self) -> bool {
@@ -202,24 +188,19 @@ impl Context {
         };
         let device = self.device(device)?.position;
         self.resources.check()?;
-        Ok(StreamHandle::new(
-            self.clone(),
-            self.streams.create(device, kind)?,
-        ))
-    }
-
-    pub fn destroy_stream(&self, queue: &StreamHandle) {
-        self.streams.destroy(&queue.stream);
+        Ok(StreamHandle {
+            stream: self.streams.create(device, kind)?,
+            context: self.clone(),
+        })
     }
 
     pub fn stats(&self) -> VkfStats {
         let devices = &self.resources.factory.devices;
-        let bytes_migrated = self.managed.lock().bytes_migrated;
         VkfStats {
             bytes_in_use: self.heap.in_use.level(),
             bytes_reserved: self.heap.reserved.level(),
             bytes_staged: self.streams.traffic().staged,
-            bytes_migrated,
+            bytes_migrated: self.managed.bytes_migrated(),
             submits: devices
                 .iter()
                 .map(|device| device.submits.load(Relaxed))
@@ -239,7 +220,7 @@ impl Context {
         let device = self.device(device)?.position;
         Ok(VkfDeviceStats {
             bytes_reserved: self.resources.factory.budgets[device].used(),
-            ..self.managed.lock().counters[device]
+            ..self.managed.device_stats(device)
         })
     }
 
@@ -251,19 +232,11 @@ impl Context {
             ..Default::default()
         }
     }
-
-    /// Runs a call that asks the driver for something. If that reveals a loss, the caller hears of
-    /// it as a waiter would.
-    #[inline]
-    fn unless_lost<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.resources.check()?;
-        call().or_else(|error| self.resources.check().and(Err(error)))
-    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // The fields take memory and frames with them, which no device may be using.
+        // Dropping the fields frees memory and command buffers, which no device may still be using.
         self.resources.await_idle();
     }
 }

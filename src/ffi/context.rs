@@ -66,7 +66,7 @@ unsafe fn read_options(desc: &VkfContextDesc) -> Result<ContextOptions> {
         memory_limit: (desc.memory_limit != 0).then_some(desc.memory_limit),
         allow_software: desc.flags & VKF_CONTEXT_NO_SOFTWARE == 0,
         copy_threads: (desc.max_copy_threads != 0).then_some(desc.max_copy_threads as usize),
-        wanted,
+        features: wanted,
     })
 }
 

@@ -7,8 +7,8 @@ use vkferry_abi::*;
 use super::guard::call;
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{self, check_reserved};
-use crate::context::Command;
 use crate::error::Result;
+use crate::stream::Command;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
 
 fn enqueue(stream: *mut VkfStream, command: impl FnOnce() -> Result<Command>) -> VkfStatus {
@@ -50,12 +50,14 @@ pub unsafe extern "C" fn vkf_mem_copy_async(
     call(|| {
         let (dst, src, size) = (dst as u64, src as u64, size as u64);
         if STREAMS.peek(stream, |stream| {
-            stream.context.try_gather(stream, dst, src, size)
+            stream.context.try_small_copy(stream, dst, src, size)
         })? {
             return Ok(());
         }
         let stream = STREAMS.get(stream)?;
-        stream.context.copy(&stream, dst, src, size)
+        stream
+            .context
+            .enqueue(&stream, &Command::copy(dst, src, size))
     })
 }
 

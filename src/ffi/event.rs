@@ -7,7 +7,7 @@ use vkferry_abi::*;
 use super::guard::{call, call_query, call_release};
 use super::handles::{CONTEXTS, EVENTS, STREAMS};
 use super::pointers::{Out, check_flags};
-use crate::context::Event;
+use crate::stream::Event;
 
 /// Makes an event. Until it is recorded, it is complete.
 #[unsafe(no_mangle)]
@@ -21,7 +21,7 @@ pub unsafe extern "C" fn vkf_event_create(
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
         check_flags(flags, VKF_EVENT_TIMING, "event")?;
-        let event = Event::new(&context, flags & VKF_EVENT_TIMING != 0)?;
+        let event = Event::new(&context.resources, flags & VKF_EVENT_TIMING != 0)?;
         out.put(EVENTS.insert_child(&context, event)?)
     })
 }
@@ -36,7 +36,7 @@ pub extern "C" fn vkf_event_destroy(event: *mut VkfEvent) -> VkfStatus {
 /// record that they saw. It does not wait.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_event_record(event: *mut VkfEvent, stream: *mut VkfStream) -> VkfStatus {
-    call(|| EVENTS.get(event)?.record(&*STREAMS.get(stream)?))
+    call(|| EVENTS.get(event)?.record(&**STREAMS.get(stream)?))
 }
 
 /// VKF_OK if the event's latest record is complete, otherwise VKF_NOT_READY. It does not wait.

@@ -14,12 +14,13 @@ use crate::context::Context;
 use crate::error::contain;
 use crate::os::process;
 
-/// How long each of the two stages waits for pending work.
+/// How long pending work is awaited: once when the main thread's locals go, and again at `atexit`.
 const GRACE: Duration = Duration::from_secs(1);
 const GRACE_FOR_CALLBACKS: Duration = Duration::from_millis(100);
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
+/// A local of the main thread, whose destructor runs before any exit handler.
 struct MainThread;
 
 impl Drop for MainThread {
@@ -57,7 +58,7 @@ extern "C" fn at_exit() {
 fn finish_pending_work() {
     let start = Instant::now();
     for_each_context(|context| {
-        if !context.finish_pending_work(start + GRACE_FOR_CALLBACKS, start + GRACE) {
+        if !context.drain_until(start + GRACE_FOR_CALLBACKS, start + GRACE) {
             context.halt();
         }
     });

@@ -69,8 +69,11 @@ fn report_fork() -> VkfStatus {
 #[inline]
 fn run(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
     static SILENCED: Once = Once::new();
-    // The library has a copy of the Rust runtime of its own, so this is not the host's hook.
-    SILENCED.call_once(|| std::panic::set_hook(Box::new(|panic| log!(Error, "{panic}"))));
+    // The library has a copy of the Rust runtime of its own, so this is not the host's hook. The
+    // `checked` build, which aborts at a panic, keeps the default one so that it prints the cause.
+    if cfg!(panic = "unwind") {
+        SILENCED.call_once(|| std::panic::set_hook(Box::new(|panic| log!(Error, "{panic}"))));
+    }
     match contain(body) {
         Ok(true) => VKF_OK,
         Ok(false) => VKF_NOT_READY,

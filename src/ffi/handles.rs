@@ -3,19 +3,23 @@
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 use vkferry_abi::*;
 
-use crate::context::{Context, Event, Kernel, StreamHandle};
+use crate::context::{Context, StreamHandle};
 use crate::error::{Error, Result, failure, out_of_memory};
+use crate::invariants::Rank;
+use crate::kernel::Kernel;
+use crate::stream::Event;
+use crate::sync::{Mutex, RwLock};
 
 const INDEX_BITS: u32 = VKF_MAX_EVENTS.ilog2();
 const TAG_SHIFT: u32 = 56;
 const PAGE: usize = 256;
 const PAGES: usize = VKF_MAX_EVENTS as usize / PAGE;
 const NAMES: [&str; 4] = ["context", "stream", "event", "kernel"];
-/// Added to the index of a name. No address has such a top byte.
+/// A handle's top byte is this plus the index of its type in `NAMES`. No address has such a byte.
 const FIRST_TAG: u64 = 0xc4;
 
 pub static CONTEXTS: HandleTable<VkfContext, Context, 0> = HandleTable::new();
@@ -23,6 +27,7 @@ pub static STREAMS: HandleTable<VkfStream, StreamHandle, 1> = HandleTable::new()
 pub static EVENTS: HandleTable<VkfEvent, Event, 2> = HandleTable::new();
 pub static KERNELS: HandleTable<VkfKernel, Kernel, 3> = HandleTable::new();
 
+/// The process's live objects of one type: `T`, for the C handle `H`. `KIND` indexes `NAMES`.
 pub struct HandleTable<H, T, const KIND: usize> {
     pages: [OnceLock<Box<[HandleSlot<T>]>>; PAGES],
     /// The free slots, oldest first, and how many slots there are.
@@ -30,10 +35,13 @@ pub struct HandleTable<H, T, const KIND: usize> {
     handle_type: PhantomData<fn(H)>,
 }
 
+/// One entry of a `HandleTable`, on a cache line of its own.
 #[repr(align(128))]
 struct HandleSlot<T>(RwLock<SlotState<T>>);
 
+/// What a `HandleSlot`'s lock guards.
 struct SlotState<T> {
+    /// Counts the objects that the slot has had, so that an old handle no longer matches.
     generation: u32,
     /// The id of the object's context, or 0.
     parent: u64,
@@ -44,7 +52,7 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
     const fn new() -> Self {
         Self {
             pages: [const { OnceLock::new() }; PAGES],
-            free: Mutex::new((VecDeque::new(), 0)),
+            free: Mutex::new(Rank::FreeHandles, (VecDeque::new(), 0)),
             handle_type: PhantomData,
         }
     }
@@ -86,11 +94,12 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         }
     }
 
-    /// Looks at an object without counting a reference. `look` must not wait.
+    /// Uses an object without counting a reference. Its slot is locked meanwhile, so `look` must not
+    /// wait for any work.
     #[inline]
     pub fn peek<R>(&self, handle: *mut H, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
         let seen = self.slot_of(handle).and_then(|(index, slot)| {
-            let state = slot.read().unwrap_or_else(PoisonError::into_inner);
+            let state = slot.read();
             state
                 .object
                 .as_ref()
@@ -123,7 +132,7 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
     }
 
     fn occupy(&self, object: Arc<T>, parent: u64) -> Result<*mut H> {
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = self.free.lock();
         let index = match free.0.pop_front() {
             Some(index) => index,
             None if free.1 == VKF_MAX_EVENTS as usize => {
@@ -139,18 +148,18 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         };
         drop(free);
         let vacant = || {
-            HandleSlot(RwLock::new(SlotState {
-                generation: 0,
-                parent: 0,
-                object: None,
-            }))
+            HandleSlot(RwLock::new(
+                Rank::HandleSlot,
+                SlotState {
+                    generation: 0,
+                    parent: 0,
+                    object: None,
+                },
+            ))
         };
         let page = self.pages[index / PAGE]
             .get_or_init(|| std::iter::repeat_with(vacant).take(PAGE).collect());
-        let mut state = page[index % PAGE]
-            .0
-            .write()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut state = page[index % PAGE].0.write();
         (state.parent, state.object) = (parent, Some(object));
         Ok(Self::handle(index, state.generation))
     }
@@ -170,7 +179,7 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         slot: &RwLock<SlotState<T>>,
         is_meant: impl Fn(&SlotState<T>) -> bool,
     ) -> Option<Arc<T>> {
-        let mut state = slot.write().unwrap_or_else(PoisonError::into_inner);
+        let mut state = slot.write();
         let object = if is_meant(&state) {
             state.object.take()?
         } else {
@@ -178,27 +187,18 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         };
         state.generation = state.generation.wrapping_add(1);
         drop(state);
-        self.free
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .0
-            .push_back(index);
+        self.free.lock().0.push_back(index);
         Some(object)
     }
 
     fn slots(&self) -> impl Iterator<Item = (usize, &RwLock<SlotState<T>>)> {
-        let count = self.free.lock().unwrap_or_else(PoisonError::into_inner).1;
+        let count = self.free.lock().1;
         (0..count).filter_map(|index| self.slot_of(index as *mut H))
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
         self.slots()
-            .filter_map(|(_, slot)| {
-                slot.read()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .object
-                    .clone()
-            })
+            .filter_map(|(_, slot)| slot.read().object.clone())
             .collect()
     }
 

@@ -7,8 +7,7 @@ use vkferry_abi::*;
 use super::guard::{call, call_release};
 use super::handles::{CONTEXTS, KERNELS, STREAMS};
 use super::pointers::{self, Out, check_reserved};
-use crate::context::Kernel;
-use crate::kernel::KernelSource;
+use crate::kernel::{Kernel, KernelSource};
 
 const MAX_CONSTANTS: u32 = 4096;
 
@@ -46,7 +45,9 @@ pub unsafe extern "C" fn vkf_kernel_create(
             };
             (Out::new(out, "out")?, source)
         };
-        out.put(KERNELS.insert_child(&context, Kernel::new(&context, &source)?)?)
+        // SAFETY: the caller vouches for its kernels.
+        let kernel = unsafe { Kernel::new(&context.resources, &source) }?;
+        out.put(KERNELS.insert_child(&context, kernel)?)
     })
 }
 
@@ -81,12 +82,17 @@ pub unsafe extern "C" fn vkf_kernel_launch(
                 pointers::array(
                     args.cast::<u8>(),
                     args_size,
-                    kernel.max_args_size(stream.device()),
+                    kernel.max_args_size(stream.device),
                     "argument bytes",
                 )?,
                 pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges")?,
             )
         };
-        kernel.launch(&stream, [groups_x, groups_y, groups_z], args, ranges)
+        kernel.launch(
+            stream.launch_target(),
+            [groups_x, groups_y, groups_z],
+            args,
+            ranges,
+        )
     })
 }

@@ -35,7 +35,7 @@ pub unsafe extern "C" fn vkf_mem_alloc(
             alignment,
             flags,
         )?;
-        out.put(context.allocate(&request)? as *mut c_void)
+        out.put(context.allocate(&request, None)? as *mut c_void)
     })
 }
 
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn vkf_mem_alloc(
 /// all work enqueued before this call is done. VKF_ERROR_INVALID_ARGUMENT for any other pointer.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_mem_free(context: *mut VkfContext, ptr: *mut c_void) -> VkfStatus {
-    call_release(|| CONTEXTS.get(context)?.free(ptr as u64))
+    call_release(|| CONTEXTS.get(context)?.free(ptr as u64, None))
 }
 
 /// As vkf_mem_alloc, for the stream's device. Device memory may be what this stream freed earlier,
@@ -61,8 +61,8 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
-        let request = AllocationRequest::new(stream.device(), kind, size, alignment, flags)?;
-        out.put(stream.context.allocate_on(&stream, &request)? as *mut c_void)
+        let request = AllocationRequest::new(stream.device, kind, size, alignment, flags)?;
+        out.put(stream.context.allocate(&request, Some(&stream))? as *mut c_void)
     })
 }
 
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
 pub extern "C" fn vkf_mem_free_async(stream: *mut VkfStream, ptr: *mut c_void) -> VkfStatus {
     call_release(|| {
         let stream = STREAMS.get(stream)?;
-        stream.context.free_on(&stream, ptr as u64)
+        stream.context.free(ptr as u64, Some(&stream))
     })
 }
 
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn vkf_mem_alloc_pitched(
         let (pitch, size) = AllocationRequest::pitched_size(width, rows)?;
         let request =
             AllocationRequest::new(context.device(device)?.position, kind, size, 0, flags)?;
-        out.put(context.allocate(&request)? as *mut c_void)?;
+        out.put(context.allocate(&request, None)? as *mut c_void)?;
         out_pitch.put(pitch)
     })
 }
@@ -162,7 +162,11 @@ pub unsafe extern "C" fn vkf_mem_device_address(
         let context = CONTEXTS.get(context)?;
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
-        out.put(context.expose(device, ptr as u64, size as u64)?.address)
+        out.put(
+            context
+                .device_view(device, ptr as u64, size as u64)?
+                .address,
+        )
     })
 }
 
@@ -240,7 +244,8 @@ pub unsafe extern "C" fn vkf_host_register(
             flags & VKF_REGISTER_READ_ONLY,
             flags & VKF_REGISTER_REQUIRE_PINNED,
         );
-        context.register(ptr as u64, size as u64, read_only != 0, require_pinned != 0)
+        // SAFETY: the caller keeps the range mapped until it unregisters it.
+        unsafe { context.register(ptr as u64, size as u64, read_only != 0, require_pinned != 0) }
     })
 }
 

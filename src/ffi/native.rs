@@ -8,6 +8,7 @@ use super::guard::call;
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{self, OutStruct};
 use crate::error::invalid;
+use crate::kernel::record_native;
 
 /// Gives the Vulkan objects of one of the context's devices. Destroy what you make from them before
 /// the context.
@@ -38,7 +39,7 @@ pub unsafe extern "C" fn vkf_native_buffer(
         let context = CONTEXTS.get(context)?;
         // SAFETY: the caller passes NULL or a struct of the size that it states.
         let out = unsafe { OutStruct::new(out) }?;
-        let view = context.expose(device, ptr as u64, size as u64)?;
+        let view = context.device_view(device, ptr as u64, size as u64)?;
         out.put(VkfNativeBuffer {
             buffer: view.buffer,
             offset: view.offset,
@@ -65,11 +66,9 @@ pub unsafe extern "C" fn vkf_native_record(
         let ranges =
             unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
         // SAFETY: the callback is the caller's, and the command buffer is open while it runs.
-        stream
-            .context
-            .record_native(&stream, ranges, |commands| unsafe {
-                record(user, commands)
-            })
+        record_native(stream.launch_target(), ranges, |commands| unsafe {
+            record(user, commands)
+        })
     })
 }
 

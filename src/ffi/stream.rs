@@ -33,8 +33,7 @@ pub unsafe extern "C" fn vkf_stream_create(
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_stream_destroy(stream: *mut VkfStream) -> VkfStatus {
     call_release(|| {
-        let stream = STREAMS.remove(stream)?;
-        stream.context.destroy_stream(&stream);
+        STREAMS.remove(stream)?.destroy();
         Ok(())
     })
 }
@@ -51,7 +50,7 @@ pub extern "C" fn vkf_stream_synchronize(stream: *mut VkfStream) -> VkfStatus {
 pub extern "C" fn vkf_stream_wait_event(stream: *mut VkfStream, event: *mut VkfEvent) -> VkfStatus {
     call(|| {
         let stream = STREAMS.get(stream)?;
-        EVENTS.get(event)?.order_before(&stream)
+        EVENTS.get(event)?.make_stream_wait(&stream)
     })
 }
 
@@ -69,7 +68,7 @@ pub unsafe extern "C" fn vkf_stream_callback(
         let callback = callback.ok_or_else(|| invalid!("the callback is NULL"))?;
         let user = user as usize;
         // SAFETY: the caller keeps the callback and its data usable until it has run.
-        stream.callback(Box::new(move |status| unsafe {
+        stream.enqueue_callback(Box::new(move |status| unsafe {
             callback(user as *mut c_void, status)
         }))
     })
@@ -87,7 +86,7 @@ pub unsafe extern "C" fn vkf_stream_device(stream: *mut VkfStream, out: *mut i32
     call(|| {
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller passes NULL or a place for the result.
-        unsafe { Out::new(out, "out") }?.put(stream.device() as i32)
+        unsafe { Out::new(out, "out") }?.put(stream.device as i32)
     })
 }
 

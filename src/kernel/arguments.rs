@@ -7,6 +7,7 @@ use crate::error::{Result, invalid};
 
 const ADDRESS_SIZE: usize = 8;
 
+/// A launch's push constants, padded with zeros to the device's limit.
 pub struct Arguments(SmallVec<[u8; 256]>);
 
 impl Arguments {

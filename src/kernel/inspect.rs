@@ -1,4 +1,6 @@
-//! The checks of rule 23. Drivers trust the SPIR-V that they are given, so a module that is cut
+//! The checks of a kernel's module (rule 23 of docs/contract.md).
+//!
+//! Drivers trust the SPIR-V that they are given, so a module that is cut
 //! short, or that needs what the device lacks, must be refused before they see it.
 //!
 //! This is not a validator: beyond these checks, kernels are trusted code.
@@ -22,6 +24,7 @@ use crate::error::{Result, invalid, unsupported};
 use globals::Globals;
 use module::{EntryPoint, Module};
 
+/// A SPIR-V result id.
 type Id = u32;
 
 /// The most entry points that a message lists.

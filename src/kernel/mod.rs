@@ -1,18 +1,9 @@
-//! Kernels: the checks of their modules and of their arguments. Pure.
+//! Kernels: the checks of their modules and arguments, which are pure, and their launches.
 
 mod arguments;
-pub mod inspect;
+mod inspect;
+mod launch;
+mod ranges;
 
-use std::ffi::CStr;
-
-use vkferry_abi::VkfConstant;
-
-pub use arguments::Arguments;
-
-/// What a kernel is made from.
-pub struct KernelSource<'a> {
-    pub spirv: &'a [u8],
-    pub entry_point: &'a CStr,
-    pub constants: &'a [VkfConstant],
-    pub name: Option<&'a CStr>,
-}
+pub use launch::{Kernel, KernelSource, record_native};
+pub use ranges::LaunchTarget;

@@ -1,27 +1,32 @@
-//! The unfinished uses of each byte, and so what a new use has to wait for.
+//! The unfinished uses of each byte, and so what a new use has to wait for. Pure.
+
+#![forbid(unsafe_code)]
 
 use std::ops::Range;
 
 use rangemap::RangeMap;
 use smallvec::SmallVec;
 
-use super::{Location, clip};
+use super::clip;
+use super::validity::Location;
 use crate::stream::{TimelinePoint, WaitSet};
 
 /// Finished uses are swept out when the map has grown to twice its size and this much.
 const SWEEP_SLACK: usize = 64;
 
+/// For each offset of an allocation, the uses that may not be done. `M` is a point in a stream.
 pub struct Hazards<M> {
     uses: RangeMap<u64, PendingUses<M>>,
+    /// The number of entries at which finished uses are next swept out.
     sweep_at: usize,
 }
 
-/// Those of one range, since its last write.
+/// The uses of one range, from its last write on.
 #[derive(Clone, PartialEq, Eq)]
 struct PendingUses<M> {
     writer: Option<M>,
     readers: WaitSet<M>,
-    /// Migrations, by where they go.
+    /// The latest migration of the range to each location.
     arrivals: Vec<(Location, M)>,
 }
 
@@ -58,7 +63,8 @@ impl<M: TimelinePoint> Hazards<M> {
         }
     }
 
-    /// Adds what a read of a location's copy must wait for. A migration reads its source.
+    /// Adds what a read of a location's copy must wait for: the last write, and the migration that
+    /// brings the bytes there. A migration counts as such a read of its source.
     pub fn before_read(&self, range: &Range<u64>, at: Location, awaited: &mut WaitSet<M>) {
         for (_, uses) in self.uses.overlapping(range) {
             uses.writer
@@ -93,7 +99,8 @@ impl<M: TimelinePoint> Hazards<M> {
 
     pub fn migrated(&mut self, range: &Range<u64>, to: Location, point: &M) {
         self.change(range, |uses| {
-            // An earlier migration to an evicted copy still reads its source.
+            // The replica was evicted since the earlier migration. That may still be reading its
+            // source, so a later write must go on waiting for it.
             if let Some(at) = uses.arrivals.iter().position(|(earlier, _)| *earlier == to) {
                 uses.readers.add(&uses.arrivals.swap_remove(at).1);
             }

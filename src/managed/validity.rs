@@ -1,4 +1,6 @@
-//! Where each byte is valid. Neighbours in the same state are one entry.
+//! Where each byte is valid. Neighbours in the same state are one entry. Pure.
+
+#![forbid(unsafe_code)]
 
 use std::ops::Range;
 
@@ -8,23 +10,25 @@ use vkferry_abi::VKF_MAX_DEVICES;
 
 use super::clip;
 
+/// One of the copies of a managed allocation: the host's, or a device's replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     Host,
     Device(usize),
 }
 
-/// A set of locations.
+/// A set of locations, as bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LocationSet(u64);
 
-/// Stale bytes, and where to get them.
+/// A range of stale bytes, and the location to copy them from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Migration {
     pub range: Range<u64>,
     pub from: Location,
 }
 
+/// For each offset of an allocation, the locations that hold its current value.
 pub struct Validity(RangeMap<u64, LocationSet>);
 
 impl LocationSet {
@@ -68,7 +72,7 @@ impl Validity {
             .map(move |(part, holders)| (clip(part, range), *holders))
     }
 
-    /// What makes a range valid at `to`. A source for which `is_ready` holds is preferred.
+    /// The migrations that make a range valid at `to`. A source for which `is_ready` holds is preferred.
     pub fn plan(
         &self,
         range: &Range<u64>,
@@ -110,7 +114,7 @@ impl Validity {
             .map(|(part, _)| part.clone())
     }
 
-    /// Nothing is `only_at` the location any more.
+    /// Drops a location's copy, which has no bytes that are `only_at` it.
     pub fn forget(&mut self, location: Location) {
         self.change(&(0..u64::MAX), |holders| {
             holders & !LocationSet::only(location).0

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Result, out_of_memory};
 
-/// A level and its peak.
+/// A count of bytes, and the highest that it has been.
 #[derive(Default)]
 pub struct PeakCounter {
     level: AtomicU64,

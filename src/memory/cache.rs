@@ -1,6 +1,7 @@
 //! A stream's latest look-ups, so that a small copy takes no lock that other streams share.
 //!
 //! Whoever takes something out of the address map, or registers memory, then clears every cache.
+//! A free need not: each look-up asks the chunk's `Occupancy` whether the allocation is live.
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use super::{AddressMap, Chunk, MemoryKind, Place};
 
 const CAPACITY: usize = 24;
 
+/// The chunks and registered segments that one stream has used lately.
 #[derive(Default)]
 pub struct LookupCache {
     /// The start and size of each entry, kept apart so that a search reads little.
@@ -16,10 +18,13 @@ pub struct LookupCache {
     next_victim: usize,
 }
 
+/// One chunk or registered segment, as the stream's device reaches its first byte.
 struct CacheEntry {
     place: Place,
     writable: bool,
+    /// Whether it is neither managed nor another device's.
     is_direct: bool,
+    /// `None` for registered memory.
     chunk: Option<Arc<Chunk>>,
 }
 
@@ -29,8 +34,8 @@ impl LookupCache {
         self.entries.clear();
     }
 
-    /// Where `device` finds a range, if it is live, one stretch, and neither pageable, managed nor
-    /// another device's: a place, and an offset from it.
+    /// Where `device` finds a range, if it is live, one segment, and neither pageable, managed nor
+    /// another device's.
     #[inline(always)]
     pub fn locate(
         &mut self,
@@ -39,7 +44,7 @@ impl LookupCache {
         pointer: u64,
         size: u64,
         write: bool,
-    ) -> Option<(&Place, u64)> {
+    ) -> Option<Place> {
         let at = self.position(map, device, pointer)?;
         let (entry, (start, length)) = (&self.entries[at], self.extents[at]);
         let offset = pointer - start;
@@ -51,7 +56,7 @@ impl LookupCache {
             None => length,
         };
         (size <= end - offset && entry.is_direct && (entry.writable || !write))
-            .then_some((&entry.place, offset))
+            .then(|| entry.place.advanced(offset))
     }
 
     #[inline]

@@ -15,11 +15,13 @@ use crate::vulkan::{Buffer, Device, Placement};
 use crate::workers::Workers;
 
 const ADDRESS_ATTEMPTS: u32 = 24;
+/// The largest buffer that is kept only to make the driver offer other addresses.
 const MAX_OBSTACLE: u64 = 1 << 30;
 const FAULT_PIECE: u64 = 16 << 20;
-/// Tells a twin's keys from those of the host memory at the same address.
+/// Tells the keys of a same-address replica from those of the host memory at its addresses.
 const REPLICA_KEY: u64 = 1 << 62;
 
+/// Gets new storage for a context's devices, within their budgets.
 pub struct StorageFactory {
     pub devices: Vec<Arc<Device>>,
     pub budgets: Vec<Arc<Budget>>,
@@ -48,9 +50,9 @@ impl StorageFactory {
             .any(|device| device.adapter.is_software())
     }
 
-    /// Storage for a pool. Managed memory with the same address on both sides may come with a twin:
-    /// device memory at the addresses of the host's.
-    /// `is_transient` device memory is left unmapped, which makes it three times as quick to get.
+    /// Storage for a pool. Managed memory with the same address on both sides may come with its
+    /// replica, as in `Chunk`. Device memory that `is_transient`, as large stream-ordered blocks are,
+    /// is left unmapped, which makes it three times as quick to get.
     pub fn make(
         &self,
         class: MemoryClass,
@@ -97,12 +99,15 @@ impl StorageFactory {
     fn imported_pages(&self, home: &Arc<Device>, size: u64) -> Result<Storage> {
         let mut storage = own_pages(size)?;
         self.fault_in(home, &storage);
-        storage.attach(Buffer::import(home, storage.pointer, size)?, 0);
+        // SAFETY: the storage owns the pages, and drops its buffers before them.
+        let buffer = unsafe { Buffer::import(home, storage.pointer, size) }?;
+        storage.attach(buffer, 0);
         self.import_elsewhere(&mut storage, 0);
         Ok(storage)
     }
 
-    /// A GPU's driver would fault the pages in on one thread. A software one does not need them yet.
+    /// Faults pages in on the workers, since a GPU's driver would do that on one thread when it
+    /// imports them. A software driver does not need them yet.
     fn fault_in(&self, device: &Device, storage: &Storage) {
         let (start, end) = (storage.pointer, storage.pointer + storage.size);
         if !device.adapter.is_software() {
@@ -116,13 +121,16 @@ impl StorageFactory {
         }
     }
 
-    /// Imports into the devices that do not reach the storage yet. Those that refuse will stage.
+    /// Imports storage into the devices that do not reach it yet; those that refuse will stage. It
+    /// owns its pages, which begin `lead` bytes before it.
     fn import_elsewhere(&self, storage: &mut Storage, lead: u64) {
+        let (start, size) = (storage.pointer - lead, storage.size + lead);
+        assert!(storage.mappings.iter().any(|pages| pages.start() == start));
         for device in &self.devices {
             if device.has(VKF_DEVICE_HOST_IMPORT)
                 && storage.view(device.position).is_none()
-                && let Ok(buffer) =
-                    Buffer::import(device, storage.pointer - lead, storage.size + lead)
+                // SAFETY: the storage owns the pages, and drops its buffers before them.
+                && let Ok(buffer) = unsafe { Buffer::import(device, start, size) }
             {
                 storage.attach(buffer, lead);
             }
@@ -174,7 +182,8 @@ impl StorageFactory {
         let make = || self.device_buffer(class, placement, size, alignment);
         let (buffer, lead, reservation) = if !class.same_address {
             let (buffer, lead) = make()?;
-            // With this phase, a pointer and its device address are equally aligned.
+            // The pointer gets the device address's offset into a huge page, so that both are equally
+            // aligned.
             let reservation = Mapping::anywhere(
                 size,
                 (buffer.view().address + lead) % HUGE_PAGE,
@@ -184,9 +193,9 @@ impl StorageFactory {
         } else if device.adapter.is_software() {
             make().map(|(buffer, lead)| (buffer, lead, None))?
         } else {
-            let reservation = |address| Mapping::at(address, size, Contents::Nothing);
+            let map_at = |address| Mapping::at(address, size, Contents::Nothing);
             let (buffer, lead, reservation) =
-                at_free_address(device, Placement::DeviceOnly, size, make, reservation)?;
+                at_free_address(device, Placement::DeviceOnly, size, make, map_at)?;
             (buffer, lead, Some(reservation))
         };
         let pointer = reservation
@@ -241,6 +250,7 @@ impl StorageFactory {
         Ok((buffer, lead))
     }
 
+    /// The host's copy of same-address managed memory, and its replica.
     fn with_replica(&self, home: usize, size: u64, alignment: u64) -> Result<(Storage, Storage)> {
         let device = &self.devices[home];
         let charge = self.budgets[home].charge(size)?;
@@ -249,9 +259,9 @@ impl StorageFactory {
             alignment.max(os::page_size()),
         );
         let make = || self.device_buffer(class, Placement::DeviceOnly, size, alignment);
-        let reservation = |address| Mapping::at(address, size, Contents::Private);
+        let map_at = |address| Mapping::at(address, size, Contents::Private);
         let (buffer, lead, pages) =
-            at_free_address(device, Placement::DeviceOnly, size, make, reservation)?;
+            at_free_address(device, Placement::DeviceOnly, size, make, map_at)?;
 
         let mut replica = device_storage(device, pages.start(), size, buffer, lead);
         (replica.key, replica.charge) = (replica.key | REPLICA_KEY, Some(charge));
@@ -297,13 +307,16 @@ impl StorageFactory {
         let memory = SharedMemory::new(padded)?;
         let original = Mapping::anywhere(padded, 0, Contents::Shared(&memory))?;
         self.fault_in(device, &Storage::on_host(original.start(), padded));
-        let make = || Ok((Buffer::import(device, original.start(), padded)?, 0));
-        let reservation = |address: u64| {
+        let make = || {
+            // SAFETY: `original` outlives each import, here and then as a field of the storage.
+            let buffer = unsafe { Buffer::import(device, original.start(), padded) }?;
+            Ok((buffer, 0))
+        };
+        let map_at = |address: u64| {
             Mapping::at(address, padded, Contents::Shared(&memory))
                 .filter(|_| address.is_multiple_of(os::page_size()))
         };
-        let (buffer, _, alias) =
-            at_free_address(device, Placement::Host, padded, make, reservation)?;
+        let (buffer, _, alias) = at_free_address(device, Placement::Host, padded, make, map_at)?;
         let lead = alias.start().wrapping_neg() % alignment;
         let mut storage = Storage::on_host(alias.start() + lead, size);
         storage.mappings.extend([original, alias]);
@@ -343,13 +356,13 @@ fn device_storage(device: &Device, pointer: u64, size: u64, buffer: Buffer, lead
     storage
 }
 
-/// Makes buffers until `reservation` can map one's device address in this process.
+/// Makes buffers until `map_at` can map one's device address in this process.
 fn at_free_address(
     device: &Arc<Device>,
     placement: Placement,
     size: u64,
     make: impl Fn() -> Result<(Buffer, u64)>,
-    reservation: impl Fn(u64) -> Option<Mapping>,
+    map_at: impl Fn(u64) -> Option<Mapping>,
 ) -> Result<(Buffer, u64, Mapping)> {
     // These keep the driver from offering the same addresses again.
     let mut obstacles = Vec::new();
@@ -365,7 +378,7 @@ fn at_free_address(
                 device.adapter.name
             ));
         }
-        if let Some(mapping) = reservation(address) {
+        if let Some(mapping) = map_at(address) {
             return Ok((buffer, lead, mapping));
         }
         obstacles.extend(Some(buffer).filter(|_| size <= MAX_OBSTACLE));

@@ -13,32 +13,37 @@ use vkferry_abi::*;
 
 use super::{MemoryClass, MemoryKind, Occupancy, Registration, Segment, Storage};
 use crate::error::{Error, Result, failure, invalid, out_of_memory};
+use crate::invariants::Rank;
 use crate::os::areas;
 use crate::sync::RwLock;
 
-/// The device and managed chunks of every context in the process, as start and end.
-static EXCLUSIVE: std::sync::RwLock<BTreeMap<u64, u64>> = std::sync::RwLock::new(BTreeMap::new());
+/// The device and managed chunks of every context in the process, as start and end. To other
+/// contexts they are neither pageable nor their own, and so are refused.
+static EXCLUSIVE: RwLock<BTreeMap<u64, u64>> = RwLock::new(Rank::ExclusiveChunks, BTreeMap::new());
 
-/// A slab, or one large allocation.
+/// What a pool gets from the driver at once: a slab of many allocations, or a single large one.
 pub struct Chunk {
     pub class: MemoryClass,
     /// Its index in the pool of its class.
     pub index: usize,
     pub storage: Arc<Storage>,
-    /// Device memory at the same addresses, for managed memory.
+    /// For managed memory with `VKF_ALLOC_SAME_ADDRESS`, the replica on its device: device memory
+    /// whose addresses are those of `storage`.
     pub replica: Option<Arc<Storage>>,
     pub occupancy: Occupancy,
 }
 
-/// A live allocation.
+/// An allocation that was live when it was looked up.
 pub struct Allocation {
     pub chunk: Arc<Chunk>,
     pub base: u64,
     pub size: u64,
 }
 
+/// The consecutive segments of a range. Most ranges have one.
 pub type Segments = SmallVec<[Segment; 1]>;
 
+/// What a range of pointers turned out to be.
 pub enum Lookup {
     Allocated(Allocation),
     /// The caller's own memory, registered or not.
@@ -66,12 +71,13 @@ impl PartialEq for RegistrationStack {
 
 impl Eq for RegistrationStack {}
 
-#[derive(Default)]
+/// A context's chunks and registrations, by address.
 pub struct AddressMap {
     state: RwLock<MapState>,
     access_checker: areas::AccessChecker,
 }
 
+/// What the lock of an `AddressMap` guards.
 #[derive(Default)]
 struct MapState {
     chunks: BTreeMap<u64, Arc<Chunk>>,
@@ -84,6 +90,21 @@ impl Chunk {
         self.storage.pointer..self.storage.pointer + self.storage.size
     }
 
+    /// The bytes that it takes, on the host and the device together.
+    pub fn footprint(&self) -> u64 {
+        self.storages().map(|storage| storage.size).sum()
+    }
+
+    /// The bytes that count against its device's limit.
+    pub fn charged(&self) -> u64 {
+        self.storages().map(|storage| storage.charged()).sum()
+    }
+
+    fn storages(&self) -> impl Iterator<Item = &Arc<Storage>> {
+        std::iter::once(&self.storage).chain(&self.replica)
+    }
+
+    /// Whether only its own context may name it.
     fn is_exclusive(&self) -> bool {
         matches!(self.class.kind, MemoryKind::Device | MemoryKind::Managed)
     }
@@ -109,6 +130,13 @@ impl Allocation {
         self.chunk.class.kind == MemoryKind::Managed
     }
 
+    /// Whether the chunk still has an allocation of this size here.
+    pub fn is_live(&self) -> bool {
+        let offset = self.base - self.chunk.storage.pointer;
+        self.chunk.occupancy.find(offset) == Some((offset, self.size))
+    }
+
+    /// Itself, if a range that starts in it also ends in it.
     fn holding(self, pointer: u64, size: u64) -> Result<Self> {
         if size <= self.base + self.size - pointer {
             return Ok(self);
@@ -124,16 +152,8 @@ impl Allocation {
     }
 }
 
-fn exclusive() -> std::sync::RwLockWriteGuard<'static, BTreeMap<u64, u64>> {
-    EXCLUSIVE
-        .write()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 fn check_not_exclusive(range: &Range<u64>) -> Result<()> {
-    let all = EXCLUSIVE
-        .read()
-        .unwrap_or_else(std::sync::PoisonError::into_inner);
+    let all = EXCLUSIVE.read();
     match all
         .range(..range.end)
         .next_back()
@@ -157,7 +177,8 @@ impl MapState {
         chunk.range().contains(&pointer).then_some(chunk)
     }
 
-    /// The range of `size` bytes at `pointer`, which is in no chunk, if no later byte is either.
+    /// The range of `size` bytes at `pointer`, which is in no chunk. It fails if the range runs into
+    /// a chunk, or touches another context's device or managed memory.
     fn foreign_range(&self, pointer: u64, size: u64) -> Result<Range<u64>> {
         let range = areas::user_range(pointer, size)?;
         match self.chunks.range(range.clone()).next() {
@@ -176,7 +197,7 @@ impl MapState {
             .map(|(part, _)| part.start.max(range.start))
     }
 
-    /// The whole registered stretch around `pointer`, and whether it may be written.
+    /// The whole registered segment around `pointer`, and whether it may be written.
     fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
         let (covered, stack) = self.registered.get_key_value(&pointer)?;
         let part = stack.0.last()?.part_at(pointer);
@@ -239,9 +260,18 @@ impl MapState {
 }
 
 impl AddressMap {
+    pub fn new() -> Self {
+        Self {
+            state: RwLock::new(Rank::AddressMap, MapState::default()),
+            access_checker: areas::AccessChecker::default(),
+        }
+    }
+
     pub fn insert(&self, chunk: Arc<Chunk>) {
         if chunk.is_exclusive() {
-            exclusive().insert(chunk.range().start, chunk.range().end);
+            EXCLUSIVE
+                .write()
+                .insert(chunk.range().start, chunk.range().end);
         }
         self.state.write().chunks.insert(chunk.range().start, chunk);
     }
@@ -249,7 +279,7 @@ impl AddressMap {
     pub fn remove(&self, chunk: &Chunk) {
         self.state.write().chunks.remove(&chunk.range().start);
         if chunk.is_exclusive() {
-            exclusive().remove(&chunk.range().start);
+            EXCLUSIVE.write().remove(&chunk.range().start);
         }
     }
 
@@ -262,7 +292,8 @@ impl AddressMap {
         self.state.read().first_read_only(chunk.range()).is_none()
     }
 
-    /// As `MapState::registered_at`, for a stretch that has nothing of the library's in it.
+    /// As `MapState::registered_at`, if no chunk lies in that segment. One can, once the caller has
+    /// unmapped registered memory too early.
     pub(super) fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
         let state = self.state.read();
         let (segment, writable) = state.registered_at(pointer)?;
@@ -293,7 +324,18 @@ impl AddressMap {
         }
     }
 
-    /// As `find`, for a range that will be touched.
+    /// The allocation that a range lies in. `None` for an empty range and for the caller's memory.
+    pub fn allocation_of(&self, pointer: u64, size: u64) -> Result<Option<Allocation>> {
+        match (size > 0)
+            .then(|| self.find(pointer, size, false))
+            .transpose()?
+        {
+            Some(Lookup::Allocated(allocation)) => Ok(Some(allocation)),
+            _ => Ok(None),
+        }
+    }
+
+    /// As `find`, and it checks that pageable bytes are mapped as the access needs.
     pub fn resolve(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
         let found = self.find(pointer, size, write)?;
         if let Lookup::Foreign(segments) = &found {
@@ -320,7 +362,8 @@ impl AddressMap {
             .collect()
     }
 
-    /// A pinned registration of the same pages as a range, if one is found quickly.
+    /// A pinned registration of the same pages as a range, if one is among the first few that
+    /// overlap them. A new registration can share its imports.
     pub fn neighbour_of(&self, range: &Range<u64>) -> Option<Arc<Registration>> {
         const TRIES: usize = 16;
         let (state, pages) = (self.state.read(), crate::os::pages_of(range));
@@ -368,6 +411,7 @@ impl AddressMap {
             });
         };
         state.registrations -= 1;
+        latest.mark_unregistered();
         state.change_registered(&latest.range, |stack| {
             stack.0.retain(|known| !Arc::ptr_eq(known, &latest))
         });
@@ -381,15 +425,9 @@ impl AddressMap {
 
 impl Drop for AddressMap {
     fn drop(&mut self) {
-        let mut all = exclusive();
-        for chunk in self
-            .state
-            .read()
-            .chunks
-            .values()
-            .filter(|chunk| chunk.is_exclusive())
-        {
-            all.remove(&chunk.range().start);
+        let state = self.state.read();
+        for chunk in state.chunks.values().filter(|chunk| chunk.is_exclusive()) {
+            EXCLUSIVE.write().remove(&chunk.range().start);
         }
     }
 }

@@ -1,7 +1,13 @@
 //! What pointers mean, and where memory comes from.
+//!
+//! The driver or the system gives `Storage`. A `Pool` keeps each as a `Chunk`, and cuts `Block`s from
+//! it. A block that the caller holds is an `Allocation`. The `AddressMap` finds the chunk or the
+//! `Registration` that a pointer lies in.
 
 mod budget;
 mod cache;
+mod describe;
+mod device_range;
 mod factory;
 mod map;
 mod occupancy;
@@ -12,6 +18,7 @@ mod storage;
 
 pub use budget::PeakCounter;
 pub use cache::LookupCache;
+pub use device_range::DeviceRange;
 pub use factory::StorageFactory;
 pub use map::{AddressMap, Allocation, Chunk, Lookup, Segments};
 pub use occupancy::Occupancy;

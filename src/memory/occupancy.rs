@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 /// No allocation in a slab is longer than this many granules.
 pub(crate) const MAX_GRANULES: u64 = 256;
 
+/// The live allocations of one chunk, by their offsets. A slab's are counted in granules, the unit
+/// in which its blocks are cut.
 pub enum Occupancy {
     /// The size of the one allocation, or 0.
     Whole(AtomicU64),

@@ -12,7 +12,8 @@ use offset_allocator::{Allocation, Allocator};
 use super::occupancy::MAX_GRANULES;
 
 const MAX_SLAB: u64 = 64 << 20;
-/// The granule, and the first and the largest slab, of each tier.
+/// Slabs come in three tiers, for ever larger blocks. Each has its granule, the unit in which blocks
+/// are cut, and the sizes of its first and its largest slab.
 const TIERS: [(u64, u64, u64); 3] = [
     (256, 2 << 20, 8 << 20),
     (4 << 10, 8 << 20, MAX_SLAB),
@@ -21,34 +22,42 @@ const TIERS: [(u64, u64, u64); 3] = [
 const COARSEST_GRANULE: u64 = TIERS[2].0;
 /// How many of a stream's latest frees are searched at each allocation.
 const RECENT: usize = 16;
-/// Whole chunks may be larger than their blocks by this fraction of the peak, in all.
+/// A large block may reuse a chunk that is too large for it. All such surplus together stays below
+/// the peak over this number.
 const WASTE_DIVISOR: u64 = 5;
 
+/// Work that a freed block must outlast.
 pub trait Fence {
     fn is_passed(&self) -> bool;
 }
 
+/// A part of a chunk that a pool has handed out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Block {
+    /// Its chunk's index in the pool.
     pub chunk: usize,
     pub pointer: u64,
     /// As requested.
     pub size: u64,
 }
 
-/// How hard to look among a stream's pending frees.
+/// Which of a stream's pending frees an allocation on that stream looks at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum PendingSearch {
+    /// The latest few, for a block of about the right size.
     Recent,
-    Close,
-    Any,
+    /// All, for a block of about the right size.
+    All,
+    /// All, for any block that is large enough.
+    AnySize,
 }
 
-/// The chunk that a pool would like next.
+/// The size and kind of the chunk that a pool should get next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ChunkPlan {
     pub size: u64,
     pub alignment: u64,
+    /// `None` for a chunk that holds one block.
     tier: Option<usize>,
 }
 
@@ -58,6 +67,7 @@ impl ChunkPlan {
     }
 }
 
+/// A chunk, with the pool's bookkeeping of it.
 struct PoolChunk<C> {
     chunk: C,
     start: u64,
@@ -68,6 +78,7 @@ struct PoolChunk<C> {
     idle_since: u64,
 }
 
+/// The blocks of a chunk that holds many.
 struct Slab {
     tier: usize,
     allocator: Allocator<u16>,
@@ -75,6 +86,7 @@ struct Slab {
     allocations: Vec<Option<Allocation<u16>>>,
 }
 
+/// The slabs of one tier, by their indices in the pool.
 #[derive(Default)]
 struct Tier {
     slabs: Vec<usize>,
@@ -82,11 +94,13 @@ struct Tier {
     cursor: usize,
 }
 
+/// A freed block that work may still be using.
 struct PendingFree<F> {
     fence: F,
     block: Block,
 }
 
+/// The chunks of one class of memory, and which parts of them are taken. `C` is a chunk.
 pub struct Pool<C, F> {
     page: u64,
     max_slab: u64,
@@ -96,9 +110,13 @@ pub struct Pool<C, F> {
     idle: BTreeSet<(u64, usize)>,
     /// Frees in the order made, by the stream that they are ordered on.
     pending: BTreeMap<Option<u64>, VecDeque<PendingFree<F>>>,
+    /// Counts frees, for `PoolChunk::idle_since`.
     clock: u64,
+    /// The bytes of all chunks.
     reserved: u64,
+    /// The bytes of chunks without a block.
     cached: u64,
+    /// The bytes of blocks that are not freed, and the most that they have been.
     live: u64,
     peak: u64,
     /// By how much the chunks of live large blocks are too large.
@@ -241,7 +259,7 @@ impl<C, F: Fence> Pool<C, F> {
         search: PendingSearch,
     ) -> Option<Block> {
         let frees = self.pending.get(&Some(stream))?;
-        let largest = if search == PendingSearch::Any {
+        let largest = if search == PendingSearch::AnySize {
             u64::MAX
         } else {
             with_slack(size).max(TIERS[0].0)
@@ -258,7 +276,8 @@ impl<C, F: Fence> Pool<C, F> {
         } else {
             usize::MAX
         };
-        let at = frees.len() - 1 - frees.iter().rev().take(searched).position(fits)?;
+        let latest_first = frees.iter().enumerate().rev();
+        let (at, _) = latest_first.take(searched).find(|(_, free)| fits(free))?;
         let block = self.pending.get_mut(&Some(stream))?.remove(at)?.block;
         Some(self.count_live(Block { size, ..block }))
     }
@@ -329,7 +348,7 @@ impl<C, F: Fence> Pool<C, F> {
             .map(|pending| &pending.fence)
     }
 
-    /// What to add when `take` finds nothing. Slabs grow with their tier, so there are few.
+    /// The chunk to add when `take` finds nothing. Each slab doubles its tier, so there are few.
     pub fn plan(&self, size: u64, alignment: u64) -> ChunkPlan {
         let slab = classify(size, alignment).and_then(|(tier, granules)| {
             let (granule, first, largest) = TIERS[tier];
@@ -349,6 +368,7 @@ impl<C, F: Fence> Pool<C, F> {
         slab.unwrap_or(self.exact_plan(size, alignment))
     }
 
+    /// A chunk for this block alone.
     pub fn exact_plan(&self, size: u64, alignment: u64) -> ChunkPlan {
         ChunkPlan {
             size: size.next_multiple_of(self.page),
@@ -443,10 +463,12 @@ impl<C, F: Fence> Pool<C, F> {
 }
 
 impl<C> PoolChunk<C> {
+    /// Cuts a block from a slab, and gives its pointer.
     fn cut(&mut self, granules: u64, alignment: u64) -> Option<u64> {
         let slab = self.slab.as_mut()?;
         let shift = TIERS[slab.tier].0.trailing_zeros();
-        // Only a hole of a bin's exact size can serve the same request again.
+        // The allocator rounds a request up to a size bin and a hole down, so a freed block can
+        // serve the same request again only if it has a bin's exact size.
         let allocation = slab
             .allocator
             .allocate(min_allocator_size(granules as u32))?;

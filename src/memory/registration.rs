@@ -1,32 +1,37 @@
-//! The caller's own memory, pinned in pieces where the driver allows.
+//! The caller's own memory, pinned in parts where the driver allows.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use once_cell::sync::OnceCell;
 use vkferry_abi::*;
 
 use super::{Storage, StorageFactory};
 use crate::error::{Error, Result, invalid, unsupported};
+use crate::invariants::Rank;
 use crate::os::areas::{self, Area};
 use crate::os::{self, mapping::HUGE_PAGE};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, OnceCell};
 use crate::vulkan::{Buffer, Device, DeviceView};
 
 const MIN_PART: u64 = 64 << 20;
 const MAX_PART: u64 = 1 << 30;
 
+/// One `vkf_host_register` call's range, and the imports that pin it.
 pub struct Registration {
     pub range: Range<u64>,
     pub read_only: bool,
     /// Whole pages, in order and without gaps.
     parts: Vec<RegisteredPart>,
-    /// Why a piece is staged for some device, if one is.
+    /// Why a part is staged for some device, if one is.
     pub refusal: Option<Error>,
-    /// For each device, an import of all pieces as one, made when a kernel first needs it.
+    /// For each device, an import of all parts as one, made when a kernel first needs it.
     whole: Vec<OnceCell<Result<Buffer>>>,
+    /// Written before the streams' enqueue locks are taken, and read under one, which orders both.
+    is_registered: AtomicBool,
 }
 
+/// Pages of a registration that are imported together. Without storage, they are staged.
 #[derive(Clone)]
 pub struct RegisteredPart {
     pub pages: Range<u64>,
@@ -36,14 +41,21 @@ pub struct RegisteredPart {
 
 impl Registration {
     /// `neighbour` is a live registration of the same pages, whose imports serve again.
-    pub fn pin(
+    ///
+    /// # Safety
+    /// The range stays mapped for as long as work may use the registration.
+    pub unsafe fn pin(
         factory: &StorageFactory,
         range: Range<u64>,
         read_only: bool,
         neighbour: Option<&Self>,
     ) -> Result<Self> {
         let areas = areas::areas(&range)?;
-        let whole = factory.devices.iter().map(|_| OnceCell::new()).collect();
+        let whole = factory
+            .devices
+            .iter()
+            .map(|_| OnceCell::new(Rank::WholeImport))
+            .collect();
         if let Some(neighbour) = neighbour.filter(|_| areas.iter().all(|area| area.writable)) {
             return Ok(Self {
                 range,
@@ -51,13 +63,15 @@ impl Registration {
                 parts: neighbour.parts.clone(),
                 refusal: None,
                 whole,
+                is_registered: AtomicBool::new(true),
             });
         }
         let parts = Arc::new(split(areas, part_size(factory, range.end - range.start)));
-        let pinned = Arc::new(Mutex::new(Vec::new()));
+        let pinned = Arc::new(Mutex::new(Rank::JobResults, Vec::new()));
         let (devices, work, results) = (factory.devices.clone(), parts.clone(), pinned.clone());
         factory.workers.for_each(parts.len() as u64, move |index| {
-            let result = pin_area(&devices, &work[index as usize]);
+            // SAFETY: by this function's contract.
+            let result = unsafe { pin_area(&devices, &work[index as usize]) };
             results.lock().push(result);
             Ok(())
         })?;
@@ -69,6 +83,7 @@ impl Registration {
             refusal: pinned.iter().find_map(|(_, refusal)| refusal.clone()),
             parts: pinned.into_iter().map(|(part, _)| part).collect(),
             whole,
+            is_registered: AtomicBool::new(true),
         })
     }
 
@@ -85,7 +100,16 @@ impl Registration {
             parts: vec![part],
             refusal: None,
             whole: Vec::new(),
+            is_registered: AtomicBool::new(true),
         }
+    }
+
+    pub(super) fn is_registered(&self) -> bool {
+        self.is_registered.load(Relaxed)
+    }
+
+    pub(super) fn mark_unregistered(&self) {
+        self.is_registered.store(false, Relaxed);
     }
 
     pub(super) fn pins_exactly(&self, pages: &Range<u64>) -> bool {
@@ -98,7 +122,7 @@ impl Registration {
         &self.parts[self.parts.partition_point(|part| part.pages.end <= address)]
     }
 
-    /// The keys under which pending work can know its bytes, in no order.
+    /// The keys, as in `Place`, that pending work may have for its bytes. They are in no order.
     pub fn keys(&self) -> Vec<Range<u64>> {
         let aliases = self.parts.iter().filter_map(|part| {
             let storage = part
@@ -114,7 +138,7 @@ impl Registration {
         aliases.chain([self.range.clone()]).collect()
     }
 
-    /// How a device reaches a part of the range as one piece.
+    /// How a device reaches some of the range as one piece.
     pub fn view(&self, device: &Arc<Device>, range: &Range<u64>) -> Result<DeviceView> {
         let staged = || {
             let cause = self
@@ -137,9 +161,9 @@ impl Registration {
             return Err(staged());
         }
         let pages = os::pages_of(&self.range);
-        match self.whole[device.position]
-            .get_or_init(|| Buffer::import(device, pages.start, pages.end - pages.start))
-        {
+        // SAFETY: only `pin` makes parts with views, and its caller keeps the pages mapped.
+        let import = || unsafe { Buffer::import(device, pages.start, pages.end - pages.start) };
+        match self.whole[device.position].get_or_init(import) {
             Ok(buffer) => Ok(buffer.view().advanced(range.start - pages.start)),
             Err(error) => Err(invalid!(
                 "device {} cannot reach the {} registered bytes at {:#x} as one piece: {error}",
@@ -151,7 +175,7 @@ impl Registration {
     }
 }
 
-/// Enough pieces to keep the workers busy, each within every driver's limit.
+/// Enough parts to keep the workers busy, each within every driver's limit.
 fn part_size(factory: &StorageFactory, size: u64) -> u64 {
     let limits = factory
         .devices
@@ -182,11 +206,14 @@ fn split(areas: Vec<Area>, part_size: u64) -> Vec<Area> {
 }
 
 /// Pins an area for every device that takes it, and tells why one did not.
-fn pin_area(devices: &[Arc<Device>], area: &Area) -> (RegisteredPart, Option<Error>) {
+///
+/// # Safety
+/// As for `Buffer::import`.
+unsafe fn pin_area(devices: &[Arc<Device>], area: &Area) -> (RegisteredPart, Option<Error>) {
     let (start, size) = (area.range.start, area.range.end - area.range.start);
     let mut storage = Storage::on_host(start, size);
     if let Some(file) = &area.shared {
-        // Every mapping of the file gets the same keys, apart from all addresses.
+        // Every mapping of the file gets the same keys. The top bit keeps them apart from pointers.
         storage.key = (1 << 63) + (file.identity >> 46 << 44) + file.offset % (1 << 44);
     }
     // Drivers refuse these, and a refusal can harm later requests, so they are not asked.
@@ -210,7 +237,8 @@ fn pin_area(devices: &[Arc<Device>], area: &Area) -> (RegisteredPart, Option<Err
                     // A read maps shared memory writable too, and takes fewer faults.
                     areas::populate(&area.range, area.shared.is_none());
                 }
-                Buffer::import(device, start, size)
+                // SAFETY: by this function's contract.
+                unsafe { Buffer::import(device, start, size) }
             }
         };
         match imported {

@@ -9,6 +9,7 @@ const MAX_ALIGNMENT: u64 = 2 << 20;
 /// Far above any machine's memory, and low enough that rounding and padding cannot overflow.
 const MAX_SIZE: u64 = 1 << 56;
 
+/// A `VKF_MEMORY_*` kind that can be allocated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum MemoryKind {
@@ -31,7 +32,7 @@ impl MemoryKind {
     }
 }
 
-/// Allocations of one class share a pool.
+/// A device, a kind and the allocation flags. Allocations of one class share a pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MemoryClass {
     pub device: usize,
@@ -68,11 +69,17 @@ impl MemoryClass {
         self.device * Self::PER_DEVICE + (self.kind as usize - 1) * 4 + flags
     }
 
+    /// Whether its memory cannot be had without room on the device. Upload memory can.
+    pub fn needs_device_memory(self) -> bool {
+        self.may_be_on_device() && self.kind != MemoryKind::Upload
+    }
+
+    /// Whether its memory can count against this device's limit.
     pub fn charges(self, device: usize) -> bool {
         self.device == device && self.may_be_on_device()
     }
 
-    /// Whether its memory can count against the device's limit.
+    /// Whether its memory can count against its device's limit.
     pub fn may_be_on_device(self) -> bool {
         match self.kind {
             MemoryKind::Device | MemoryKind::Upload => true,
@@ -82,6 +89,7 @@ impl MemoryClass {
     }
 }
 
+/// What an allocation asks for, with its size and alignment checked.
 #[derive(Clone, Copy, Debug)]
 pub struct AllocationRequest {
     pub class: MemoryClass,

@@ -8,15 +8,17 @@ use super::budget::BudgetCharge;
 use crate::os::mapping::Mapping;
 use crate::vulkan::{Buffer, DeviceView};
 
-/// A byte, as the CPU and one device reach it.
+/// The addresses of one byte: for the CPU, and for one device.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
-    /// The device in whose own memory it lies. `None` if it is as near to the CPU as any.
+    /// The device in whose own memory it lies. `None` for host memory, and on a unified device.
     pub owner: Option<u8>,
-    /// 0 if the CPU cannot reach it.
+    /// Its host address, or 0 if the CPU cannot reach it.
     pub cpu: u64,
-    /// Equal for all names of one byte, and for no other byte. Conflicts are found with it.
+    /// A number that identifies the byte itself, for finding conflicts. It is usually its pointer,
+    /// but two mappings of one shared file have the same keys.
     pub key: u64,
+    /// `None` if the device cannot reach it.
     pub view: Option<DeviceView>,
 }
 
@@ -49,15 +51,17 @@ impl Place {
     }
 }
 
+/// A contiguous piece of memory, with the Vulkan buffers and the mappings that it owns.
 #[derive(Default)]
 pub struct Storage {
-    /// What the caller knows the first byte as.
+    /// The caller's pointer to its first byte.
     pub pointer: u64,
     pub size: u64,
-    /// As in `Place`.
+    /// This, `cpu` and `key` are as in `Place`, for the first byte.
     pub owner: Option<u8>,
     pub(super) cpu: u64,
     pub key: u64,
+    /// By device.
     views: SmallVec<[Option<DeviceView>; 2]>,
     // Fields drop in this order, and imports must go before the pages under them.
     buffers: Vec<Buffer>,
@@ -66,7 +70,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub(super) fn on_host(pointer: u64, size: u64) -> Self {
+    pub fn on_host(pointer: u64, size: u64) -> Self {
         Self {
             pointer,
             size,
@@ -111,7 +115,7 @@ impl Storage {
     }
 }
 
-/// A run of bytes that are all reached in the same way.
+/// A run of bytes that are all reached in the same way: within one storage, or only by the CPU.
 #[derive(Clone)]
 pub struct Segment {
     pub pointer: u64,

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-
 use std::sync::OnceLock;
 
 use super::map_query::{READABLE, SHARED, WRITABLE, query};
@@ -27,6 +26,7 @@ pub struct Area {
     pub shared: Option<SharedFile>,
 }
 
+/// The file behind a shared mapping.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SharedFile {
     /// The same in every mapping of the file.
@@ -93,8 +93,8 @@ pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
     }
 }
 
-/// Checks ranges before they are touched. It keeps a descriptor, since opening one takes far
-/// longer than a query.
+/// Checks that pageable ranges are mapped before they are touched. It keeps the list of mappings
+/// open, since opening that takes far longer than a query.
 #[derive(Default)]
 pub struct AccessChecker(OnceLock<Option<File>>);
 
@@ -264,7 +264,11 @@ fn parse_area(range: Range<u64>, skipped: u64, fields: &str) -> Option<Area> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Seek;
+
     use super::*;
+    use crate::os::mapping::{Contents, Mapping, SharedMemory};
+    use crate::os::page_size;
 
     const LIST: &str = "\
 1000-3000 rw-p 00000000 00:00 0 
@@ -287,20 +291,61 @@ mod tests {
         assert_eq!(covered(0x8000..0xa000), []);
     }
 
-    #[test]
-    fn the_query_agrees_with_the_list() {
-        let local = [0_u8; 3];
-        let pages = pages_of(&(local.as_ptr() as u64..local.as_ptr() as u64 + 3));
-        let maps = File::open(MAPS).unwrap();
-        let listed = cover(
-            &pages,
-            BufReader::new(&maps).split(b'\n').map(|line| line.unwrap()),
+    /// Checks a way to list areas against real mappings: private pages that end at a hole, and the
+    /// second page of a shared file.
+    fn check_real_mappings(list: fn(&File, &Range<u64>) -> Vec<Area>) {
+        let (maps, page) = (File::open(MAPS).unwrap(), page_size());
+        let private = Mapping::anywhere(3 * page, 0, Contents::Private).unwrap();
+        let (start, hole) = (private.start(), private.start() + 2 * page);
+        // SAFETY: the page is this test's, and nothing touches it.
+        assert_eq!(0, unsafe {
+            libc::mprotect(hole as _, page as usize, libc::PROT_NONE)
+        });
+        let expected = Area {
+            range: start..hole,
+            writable: true,
+            shared: None,
+        };
+        assert_eq!(list(&maps, &(start..hole + page)), [expected]);
+
+        let memory = SharedMemory::new(2 * page).unwrap();
+        let shared = Mapping::anywhere(2 * page, 0, Contents::Shared(&memory)).unwrap();
+        let second = shared.start() + page..shared.start() + 2 * page;
+        let [
+            Area {
+                range,
+                writable: true,
+                shared: Some(file),
+            },
+        ] = &list(&maps, &second)[..]
+        else {
+            panic!("the page is not listed as one shared, writable area");
+        };
+        assert_eq!(
+            (range, file.offset, file.is_in_memory()),
+            (&second, page, true)
         );
-        assert!(listed[0].writable);
-        match query_all(&maps, &pages) {
-            Some(queried) => assert_eq!(queried, listed),
-            None => eprintln!("comparison skipped: this kernel has no PROCMAP_QUERY"),
-        }
+    }
+
+    fn parse_list(maps: &File, pages: &Range<u64>) -> Vec<Area> {
+        let mut reader = BufReader::new(maps);
+        reader.rewind().unwrap();
+        cover(pages, reader.split(b'\n').map(|line| line.unwrap()))
+    }
+
+    #[test]
+    fn the_list_describes_real_mappings() {
+        check_real_mappings(parse_list);
+    }
+
+    #[test]
+    #[ignore = "it needs Linux 6.11, for PROCMAP_QUERY; scripts/test runs it there"]
+    fn the_query_agrees_with_the_list() {
+        check_real_mappings(|maps, pages| {
+            let queried = query_all(maps, pages).expect("the kernel has PROCMAP_QUERY");
+            assert_eq!(queried, parse_list(maps, pages));
+            queried
+        });
     }
 
     #[test]

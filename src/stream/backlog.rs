@@ -3,84 +3,85 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use vkferry_abi::VkfStatus;
-
 use super::StreamPoint;
+use super::callback::Callback;
 use crate::error::Result;
+use crate::schedule::Work;
 use crate::transfer::route::Route;
-use crate::transfer::{ContextResources, CopyOp, GatherTable, Spot, Transfer, Work};
+use crate::transfer::{ContextResources, CopyOp, GatherTable, SingleCopy};
 
-const MAX_BATCH: usize = 256;
+/// The most entries that one step takes.
+const MAX_STEP: usize = 256;
 
-pub type Callback = Box<dyn FnOnce(VkfStatus) + Send>;
-
+/// The counters of what a stream has copied and set.
 #[derive(Clone, Copy, Default)]
 pub struct TrafficStats {
     /// Operations and bytes, by route.
     pub routes: [(u64, u64); Route::ALL.len()],
+    /// The bytes that passed through memory of the library's.
     pub staged: u64,
 }
 
+/// What an entry of the backlog does.
 enum Operation {
     Work(Work),
     Wait(StreamPoint),
     Callback(Callback),
 }
 
+/// One operation, or a gather table of several.
 struct BacklogEntry {
     operation: Operation,
-    /// The number of its last operation; rows count singly.
+    /// The number of its last operation; each row of a gather table counts as one.
     number: u64,
     /// An event is recorded here, so later work goes into another submission.
     ends_submission: bool,
 }
 
-/// What to run next.
+/// What to run next: a run of work that is submitted together, or one blocker.
 pub enum NextStep {
     Work(Vec<Work>),
     Wait(StreamPoint),
     Callback(Callback),
 }
 
-/// An operation that can hold its stream for any length of time.
+/// A wait or a callback: an operation that can hold its stream up for any length of time.
 pub struct Blocker {
     pub number: u64,
     /// `None` for a callback.
     pub awaited: Option<StreamPoint>,
 }
 
-/// A state to return to.
+/// A state of the backlog that `roll_back` returns to.
 pub struct Checkpoint {
     last: u64,
     traffic: TrafficStats,
 }
 
+/// A stream's operations that nobody has begun to run, in order, and their numbering.
 #[derive(Default)]
 pub struct Backlog {
     entries: VecDeque<BacklogEntry>,
-    /// Those not yet passed, one that is being run included.
+    /// The waits and callbacks that are not over, one that is being run included.
     pub blockers: VecDeque<Blocker>,
     pub traffic: TrafficStats,
     /// The number of the last operation enqueued.
     pub last: u64,
     /// The number of the last operation taken.
     pub taken: u64,
-    /// As `taken`, without gates.
+    /// The number of the last `Work` taken.
     taken_work: u64,
 }
 
 impl TrafficStats {
-    #[inline]
-    fn add_to(&mut self, route: Route, size: u64) {
+    #[inline(always)]
+    pub fn count(&mut self, op: &CopyOp, route: Route) {
+        let size = op.volume().bytes();
         let (operations, bytes) = &mut self.routes[route as usize];
         *operations += 1;
         *bytes += size;
-    }
-
-    pub fn count(&mut self, op: &CopyOp, route: Route) {
-        self.add_to(route, op.volume.bytes());
-        if op.bounces(route) {
-            self.staged += op.volume.bytes();
+        if op.is_staged_on(route) {
+            self.staged += size;
         }
     }
 
@@ -127,75 +128,52 @@ impl Backlog {
         });
     }
 
-    #[inline]
+    /// Chooses the op's route, and reserves what it needs. A failure leaves the backlog as it was.
     pub fn push_op(&mut self, resources: &ContextResources, op: &CopyOp) -> Result<()> {
-        let route = op.route(resources);
-        if let Some(device) = op.device() {
-            resources.devices[device].reserve_commands()?;
-        }
-        match op.device() {
-            Some(device) if GatherTable::can_hold(resources, op, route) => {
-                self.push_row(resources, op, route, device)?
+        let route = resources.route_for(op);
+        let on_device = op.device().map(|device| &resources.devices[device]);
+        on_device.map_or(Ok(()), |on_device| on_device.reserve_commands())?;
+        let has_shaders = on_device.is_some_and(|on_device| on_device.has_shaders());
+        let work = match op.device() {
+            Some(device) if GatherTable::can_hold(op, route, has_shaders) => {
+                if self.join_open_table(op, route, device)? {
+                    return Ok(());
+                }
+                Work::Gather(GatherTable::new(
+                    &resources.spare_tables,
+                    op,
+                    route,
+                    device,
+                )?)
             }
-            _ => self.push_work(Work::Transfer(Box::new(Transfer::new(
-                resources, op, route,
-            )?))),
-        }
+            _ => Work::Copy(Box::new(SingleCopy::new(resources, op, route)?)),
+        };
+        self.push_work(work);
         self.traffic.count(op, route);
         Ok(())
     }
 
-    /// The last entry's rows and number, if more rows may join them.
+    /// Makes an op the next row of the last entry, if that is a gather table which accepts it.
     #[inline(always)]
-    fn open_rows(entries: &mut VecDeque<BacklogEntry>) -> Option<(&mut GatherTable, &mut u64)> {
-        match entries.back_mut()? {
-            BacklogEntry {
-                operation: Operation::Work(Work::GatherTable(rows)),
+    pub fn join_open_table(&mut self, op: &CopyOp, route: Route, device: usize) -> Result<bool> {
+        match self.entries.back_mut() {
+            Some(BacklogEntry {
+                operation: Operation::Work(Work::Gather(table)),
                 number,
                 ends_submission: false,
-            } => Some((rows, number)),
-            _ => None,
-        }
-    }
-
-    fn push_row(
-        &mut self,
-        resources: &ContextResources,
-        op: &CopyOp,
-        route: Route,
-        device: usize,
-    ) -> Result<()> {
-        match Self::open_rows(&mut self.entries)
-            .filter(|(rows, _)| rows.accept(device, route, op.cause))
-        {
-            Some((rows, number)) => {
-                rows.push(op)?;
+            }) if table.accepts(device, route, op.cause) => {
+                table.push(op)?;
                 self.last += 1;
                 *number = self.last;
+                self.traffic.count(op, route);
+                Ok(true)
             }
-            None => self.push_work(Work::GatherTable(GatherTable::new(
-                resources, op, route, device,
-            )?)),
+            _ => Ok(false),
         }
-        Ok(())
     }
 
-    /// As `push_op` for a copy whose route is the gather, but only into open rows.
-    #[inline(always)]
-    pub fn try_gather(&mut self, device: usize, dst: Spot, src: Spot, size: u64) -> bool {
-        let open = Self::open_rows(&mut self.entries)
-            .filter(|(rows, _)| rows.accept(device, Route::Gather, None));
-        let Some((rows, number)) = open else {
-            return false;
-        };
-        rows.push_copy(dst, src, size);
-        self.last += 1;
-        *number = self.last;
-        self.traffic.add_to(Route::Gather, size);
-        true
-    }
-
-    /// Lets the work so far complete without what follows. What was taken ends a submission anyway.
+    /// Keeps later work out of the submission of the work so far, which can then complete without
+    /// it. With an empty backlog that holds already, since each step ends with a submission.
     pub fn end_submission(&mut self) {
         if let Some(entry) = self.entries.back_mut() {
             entry.ends_submission = true;
@@ -218,8 +196,8 @@ impl Backlog {
         {
             let surplus = (entry.number - checkpoint.last) as usize;
             match &mut entry.operation {
-                Operation::Work(Work::GatherTable(rows)) if rows.len() > surplus => {
-                    rows.remove_last(surplus);
+                Operation::Work(Work::Gather(table)) if table.len() > surplus => {
+                    table.remove_last(surplus);
                     entry.number = checkpoint.last;
                 }
                 _ => drop(self.entries.pop_back()),
@@ -228,14 +206,15 @@ impl Backlog {
         (self.last, self.traffic) = (checkpoint.last, checkpoint.traffic);
     }
 
-    /// The next step and its last number, unless `limit` is taken or a callback may not be.
+    /// Takes the next step, and gives the number of its last operation. `None` once `limit` has been
+    /// taken, and at a callback unless `takes_callbacks`.
     pub fn take(&mut self, limit: u64, takes_callbacks: bool) -> Option<(NextStep, u64)> {
-        let mut batch = Vec::new();
-        while self.taken < limit && batch.len() < MAX_BATCH {
+        let mut works = Vec::new();
+        while self.taken < limit && works.len() < MAX_STEP {
             let is_next = |entry: &BacklogEntry| match entry.operation {
                 Operation::Work(_) => true,
-                Operation::Wait(_) => batch.is_empty(),
-                Operation::Callback(_) => batch.is_empty() && takes_callbacks,
+                Operation::Wait(_) => works.is_empty(),
+                Operation::Callback(_) => works.is_empty() && takes_callbacks,
             };
             if !self.entries.front().is_some_and(is_next) {
                 break;
@@ -243,7 +222,7 @@ impl Backlog {
             let entry = self.entries.pop_front()?;
             self.taken = entry.number;
             match entry.operation {
-                Operation::Work(work) => batch.push(work),
+                Operation::Work(work) => works.push(work),
                 Operation::Wait(point) => return Some((NextStep::Wait(point), self.taken)),
                 Operation::Callback(callback) => {
                     return Some((NextStep::Callback(callback), self.taken));
@@ -254,11 +233,11 @@ impl Backlog {
                 break;
             }
         }
-        (!batch.is_empty()).then_some((NextStep::Work(batch), self.taken))
+        (!works.is_empty()).then_some((NextStep::Work(works), self.taken))
     }
 
-    /// The last operation that may touch a byte with one of these keys. Work that is taken cannot be
-    /// asked, but no gate is in its way either.
+    /// The last operation that may touch a byte with one of these keys. All work that has been taken
+    /// counts, since it can no longer be searched; no blocker is left before it, so it ends soon.
     pub fn last_use(&self, keys: &[Range<u64>]) -> u64 {
         let uses = |entry: &&BacklogEntry| matches!(&entry.operation, Operation::Work(work) if work.uses(keys));
         self.entries
@@ -269,7 +248,7 @@ impl Backlog {
 
     /// Gives back the room that a long backlog took.
     pub fn shrink(&mut self) {
-        self.entries.shrink_to(MAX_BATCH);
-        self.blockers.shrink_to(MAX_BATCH);
+        self.entries.shrink_to(MAX_STEP);
+        self.blockers.shrink_to(MAX_STEP);
     }
 }

@@ -1,26 +1,24 @@
-//! Enqueueing.
-//!
-//! Pointers are looked up while the entrance is held. A free marks its memory dead and then asks
-//! every stream for its last operation, so an operation either is refused or is waited for.
+//! Enqueueing. Pointers are looked up and their work is pushed under one `EnqueueGuard`, which is
+//! what keeps a racing free safe; see `crate::invariants`.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use vkferry_abi::VKF_MAX_PENDING;
 
-use super::{
-    Callback, EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet, forbid_in_callback,
-};
+use super::callback::{Callback, CallbackCheck, forbid_in_callback, is_in_callback};
+use super::{EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::error::{Result, failure};
-use crate::memory::{AddressMap, LookupCache};
+use crate::memory::{AddressMap, LookupCache, Place};
+use crate::schedule::Work;
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::Acquire;
+use crate::transfer::CopyOp;
 use crate::transfer::route::{BULK, Route};
-use crate::transfer::{CopyOp, Spot, Work};
 
-/// A burst is quicker gathered, so only its first few copies go through the mapping.
+/// A burst of copies is quicker gathered, so only its first few take the mapped route.
 const MAX_MAPPED_COPIES: u32 = 4;
-/// A longer read takes so long that it counts for all of them.
+/// A longer mapped read is so slow that it uses up all of `MAX_MAPPED_COPIES`.
 const SHORT_READ: u64 = 512;
 
 /// A stream, locked for enqueueing. Dropping it starts the work.
@@ -29,8 +27,34 @@ pub struct EnqueueGuard<'a> {
     state: MutexGuard<'a, EnqueueState>,
 }
 
+/// What a copy or set may do within the call that enqueues it.
+#[derive(Clone, Copy)]
+pub struct EnqueueOptions {
+    /// Read a small pageable source into a buffer, so that the call need not wait.
+    pub may_capture: bool,
+    /// Do all its work, if it is small and the stream is idle. That cannot be rolled back.
+    pub may_run_now: bool,
+}
+
+impl EnqueueOptions {
+    /// For a copy or set that has a call to itself, unlike a row of a batch.
+    pub(crate) const OWN_CALL: Self = Self {
+        may_capture: true,
+        may_run_now: true,
+    };
+}
+
+/// How far its operations must have come before a call may return.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WaitUntil {
+    Enqueued,
+    /// The CPU has done its part, which is all that touches pageable memory.
+    Issued,
+    Done,
+}
+
 impl Stream {
-    /// Waits if the stream is full, and fails if the context is lost.
+    /// Locks the stream for a new operation. It waits if the stream is full, and fails if the context is lost.
     #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         self.resources.check()?;
@@ -42,7 +66,7 @@ impl Stream {
         self.enter_when_there_is_room()
     }
 
-    /// As `enter`, if that would succeed at once.
+    /// As `enter`, if that would succeed at once and the call need not `finish`.
     #[inline(always)]
     pub fn try_enter(self: &Arc<Self>) -> Option<EnqueueGuard<'_>> {
         let guard = EnqueueGuard {
@@ -50,7 +74,8 @@ impl Stream {
             state: self.state.lock(),
         };
         let has_room = guard.pending() < VKF_MAX_PENDING.into();
-        (has_room && !guard.state.is_closed && !self.resources.health.is_lost()).then_some(guard)
+        let is_open = !guard.state.is_closed && !self.resources.health.is_lost();
+        (has_room && is_open && !self.is_synchronous).then_some(guard)
     }
 
     #[cold]
@@ -87,11 +112,6 @@ impl Stream {
 
 impl EnqueueGuard<'_> {
     #[inline]
-    pub fn device(&self) -> usize {
-        self.stream.device
-    }
-
-    #[inline]
     pub fn cache(&mut self) -> &mut LookupCache {
         &mut self.state.cache
     }
@@ -102,8 +122,9 @@ impl EnqueueGuard<'_> {
         self.state.backlog.last
     }
 
+    /// How many operations are not known to be done.
     #[inline]
-    pub fn pending(&self) -> u64 {
+    fn pending(&self) -> u64 {
         self.last() - self.stream.done.load(Acquire)
     }
 
@@ -120,44 +141,78 @@ impl EnqueueGuard<'_> {
         }
     }
 
-    /// As `point`, and it is reached without any later work.
-    pub fn record(&mut self) -> StreamPoint {
+    /// Lets the work so far complete without any later work.
+    pub fn end_submission(&mut self) {
         self.state.backlog.end_submission();
+    }
+
+    /// As `point`, for one that somebody will wait for.
+    pub fn record(&mut self) -> StreamPoint {
+        self.end_submission();
         self.point()
     }
 
-    #[inline]
     pub fn push(&mut self, op: &CopyOp) -> Result<()> {
         self.state.backlog.push_op(&self.stream.resources, op)
     }
 
-    /// Adds a copy to the open table, if there is one and the copy is valid and belongs there.
+    /// The small-copy path: it pushes a linear copy below `BULK` whose sides the stream's cache
+    /// knows, and takes no lock that other streams share. It gives false, having changed nothing,
+    /// for every other copy and on any failure; those are for `Command::resolve`.
     #[inline(always)]
-    pub fn try_gather(&mut self, map: &AddressMap, dst: u64, src: u64, size: u64) -> bool {
-        let (device, EnqueueState { backlog, cache, .. }) = (self.stream.device, &mut *self.state);
-        let mut spot = |pointer, write| {
-            let (place, offset) = cache.locate(map, device, pointer, size, write)?;
-            Spot::at(place, offset)
-        };
+    pub fn try_small_copy(
+        &mut self,
+        map: &AddressMap,
+        dst: u64,
+        src: u64,
+        size: u64,
+        options: EnqueueOptions,
+    ) -> bool {
         if !(1..BULK).contains(&size) || dst.abs_diff(src) < size {
             return false;
         }
-        let Some(dst) = spot(dst, true) else {
+        let (device, EnqueueState { backlog, cache, .. }) = (self.stream.device, &mut *self.state);
+        let Some(dst) = cache.locate(map, device, dst, size, true) else {
             return false;
         };
-        let Some(src) = spot(src, false) else {
+        let Some(src) = cache.locate(map, device, src, size, false) else {
             return false;
         };
-        (dst.is_on_device || src.is_on_device) && backlog.try_gather(device, dst, src, size)
+        // SAFETY: both sides were just found live under this guard, and neither is pageable.
+        let op = unsafe { CopyOp::linear(dst, src, size) };
+        // Nearly all copies of a burst end here. Only a device with shaders has an open table.
+        if op.route(true) == Route::Gather
+            && let Ok(true) = backlog.join_open_table(&op, Route::Gather, device)
+        {
+            return true;
+        }
+        // SAFETY: as above.
+        unsafe { self.push_small_copy(dst, src, size, options) }
     }
 
-    /// As `push`, but on an idle stream a small order is done at once. It cannot be rolled back.
+    /// The rest of `try_small_copy`. It is apart so that the usual case builds no op in memory.
+    ///
+    /// # Safety
+    /// As for `CopyOp::linear`.
+    #[inline(never)]
+    unsafe fn push_small_copy(
+        &mut self,
+        dst: Place,
+        src: Place,
+        size: u64,
+        options: EnqueueOptions,
+    ) -> bool {
+        // SAFETY: by this function's contract.
+        let op = unsafe { CopyOp::linear(dst, src, size) };
+        self.run_or_push(&op, options).is_ok()
+    }
+
+    /// As `push`, but if `options` allow, a small op on an idle stream is done at once.
     #[inline]
-    pub fn run_or_push(&mut self, op: &CopyOp) -> Result<()> {
-        match (self.pending() == 0)
-            .then(|| op.immediate_route(&self.stream.resources))
-            .flatten()
-        {
+    pub fn run_or_push(&mut self, op: &CopyOp, options: EnqueueOptions) -> Result<()> {
+        let route = (options.may_run_now && self.pending() == 0)
+            .then(|| self.stream.resources.immediate_route_for(op));
+        match route.flatten() {
             Some(Route::Mapped) if self.state.mapped_copies >= MAX_MAPPED_COPIES => self.push(op),
             Some(route) => {
                 self.run_now(op, route);
@@ -174,28 +229,30 @@ impl EnqueueGuard<'_> {
             .trace
             .as_ref()
             .map(|trace| (trace, Instant::now()));
-        op.run_now(&self.stream.resources);
+        self.stream.resources.run_immediately(op);
         if let Some((trace, start)) = traced {
             trace.span(self.stream.id, start, start.elapsed(), op.span(route));
         }
         if route == Route::Mapped {
-            let long_read = op.reads_a_device() && op.volume.width > SHORT_READ;
+            let long_read = op.reads_a_device() && op.volume().width > SHORT_READ;
             self.state.mapped_copies += if long_read { MAX_MAPPED_COPIES } else { 1 };
         }
         self.state.backlog.traffic.count(op, route);
     }
 
-    /// Enqueues commands for the stream's device, whose gear is secured.
+    /// For work on the stream's device, after `DeviceResources::reserve_commands`.
     pub fn push_work(&mut self, work: Work) {
         self.state.backlog.push_work(work);
     }
 
-    pub fn push_callback(&mut self, callback: Callback) {
+    pub(super) fn push_callback(&mut self, callback: Callback) {
         self.state.backlog.push_callback(callback);
     }
 
+    /// Makes later work wait for a point of another stream.
     pub fn wait_for(&mut self, point: &StreamPoint) {
-        /// Enough to catch the repeats within one call.
+        /// How many earlier waits are searched for one that covers this. It catches the repeats
+        /// within one call.
         const RECENT: usize = 8;
         let recent = self.state.backlog.blockers.iter().rev().take(RECENT);
         let is_awaited = recent
@@ -206,11 +263,11 @@ impl EnqueueGuard<'_> {
         }
     }
 
-    pub fn wait_for_all(&mut self, pending_work: &WaitSet) {
-        pending_work.iter().for_each(|point| self.wait_for(point));
+    pub fn wait_for_all(&mut self, work: &WaitSet) {
+        work.iter().for_each(|point| self.wait_for(point));
     }
 
-    /// Pushes all of the orders that `push` does, or none.
+    /// Runs `push`, and takes its ops back if it fails.
     pub fn all_or_none<T, E>(
         &mut self,
         push: impl FnOnce(&mut Self) -> std::result::Result<T, E>,
@@ -220,8 +277,30 @@ impl EnqueueGuard<'_> {
     }
 
     /// Says that the caller is about to wait, which ends a burst.
-    pub fn end_burst(&mut self) {
+    pub(super) fn end_burst(&mut self) {
         self.state.mapped_copies = 0;
+    }
+
+    /// Ends a call that has enqueued something: it unlocks the stream, and waits if it must.
+    #[inline]
+    pub fn finish(self, wait_until: WaitUntil) -> Result<()> {
+        if wait_until == WaitUntil::Enqueued && !self.stream.is_synchronous {
+            return Ok(());
+        }
+        self.unlock_and_wait(wait_until)
+    }
+
+    fn unlock_and_wait(mut self, wait_until: WaitUntil) -> Result<()> {
+        self.end_burst();
+        let (point, is_synchronous) = (self.record(), self.stream.is_synchronous);
+        drop(self);
+        match wait_until {
+            // `VKFERRY_SYNC` must not make a call wait that a callback could then deadlock.
+            WaitUntil::Enqueued if is_in_callback() => Ok(()),
+            WaitUntil::Enqueued if !CallbackCheck::default().is_unheld(&point) => Ok(()),
+            WaitUntil::Issued if !is_synchronous => point.wait_until_issued(),
+            _ => point.wait(),
+        }
     }
 }
 

@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 use super::{Stream, StreamKind};
 use crate::error::Result;
 use crate::health::WATCH_INTERVAL;
+use crate::schedule::Work;
 use crate::sync;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Release};
-use crate::transfer::Work;
 use crate::vulkan::SyncPoint;
 
 /// About how long another thread takes to submit.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 
+/// A stream's submissions that are not known to be done, oldest first.
 #[derive(Default)]
 pub(super) struct Progress {
     submissions: VecDeque<Submission>,
+    /// How many threads wait on `issued_changed`.
     sleepers: u32,
 }
 
@@ -29,7 +31,8 @@ struct Submission {
 }
 
 impl Stream {
-    /// Without a ticket, the operations are done.
+    /// Says that the operations up to `number` are issued; without a sync point, that they are done.
+    /// `kept` is dropped once they are done.
     pub(super) fn publish(&self, number: u64, sync_point: Option<SyncPoint>, kept: Vec<Work>) {
         let mut progress = self.progress.lock();
         match sync_point {
@@ -82,19 +85,19 @@ impl Stream {
         self.is_known_done(number)
     }
 
-    pub fn query(&self, number: u64) -> Result<bool> {
+    pub(super) fn query(&self, number: u64) -> Result<bool> {
         let is_done = self.has_reached(number);
         self.resources.check().map(|()| is_done)
     }
 
     /// Waits for an operation, and meanwhile runs the backlog itself, which saves two wake-ups.
-    pub fn wait(&self, number: u64) -> Result<()> {
+    pub(super) fn wait(&self, number: u64) -> Result<()> {
         self.await_number(number, None, self.kind != StreamKind::Internal)
             .map(drop)
     }
 
-    /// Runs a service stream up to an operation, and waits for that. Only its borrower calls this.
-    pub fn complete(&self, number: u64) -> Result<()> {
+    /// Runs an internal stream up to an operation, and waits for that. Only its borrower calls this.
+    pub(super) fn complete(&self, number: u64) -> Result<()> {
         self.run_backlog(&mut self.submitter.lock(), number, false);
         self.wait(number)
     }
@@ -103,6 +106,8 @@ impl Stream {
         self.await_issued(number, None, true).map(drop)
     }
 
+    /// Waits until an operation is done, or gives false at the deadline. With `helps`, it runs the
+    /// backlog itself if no other thread does.
     pub(super) fn await_number(
         &self,
         number: u64,
@@ -110,10 +115,9 @@ impl Stream {
         helps: bool,
     ) -> Result<bool> {
         let mut spin = Duration::MAX;
-        let retire_done =
-            |time| self.await_submission(number, std::mem::take(&mut spin).min(time), time);
+        let wait = |time| self.await_submission(number, std::mem::take(&mut spin).min(time), time);
         let is_done = self.await_issued(number, deadline, helps)?
-            && self.await_count(&self.done, number, deadline, retire_done)?;
+            && self.await_count(&self.done, number, deadline, wait)?;
         if is_done {
             Ok(true)
         } else {
@@ -160,6 +164,7 @@ impl Stream {
         }
     }
 
+    /// Waits up to `time` for the submission that holds an issued operation.
     fn await_submission(&self, number: u64, spin: Duration, time: Duration) {
         let progress = self.progress.lock();
         let submission = progress
@@ -179,6 +184,7 @@ impl Stream {
         }
     }
 
+    /// Urges the stream's thread on, and waits up to `time` for it to issue an operation.
     fn await_thread(&self, number: u64, spin: Duration, time: Duration) {
         let mut state = self.state.lock();
         if number > state.wanted.max(state.backlog.taken) {

@@ -2,23 +2,30 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::time::Instant;
 
 use vkferry_abi::VKF_MAX_STREAMS;
 
-use super::{EnqueueState, Stream, StreamKind, StreamPoint, TrafficStats, WaitSet};
+use super::backlog::TrafficStats;
+use super::{CallbackCheck, EnqueueState, Stream, StreamKind, StreamPoint, WaitSet};
 use crate::error::{Result, contain, failure, out_of_memory};
+use crate::invariants::Rank;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{self, JoinHandle, Mutex, RwLock};
 use crate::transfer::ContextResources;
 
+/// How often the list is swept in the time that as many streams come or go as it has.
 const SWEEPS_PER_TURNOVER: usize = 16;
 
+/// The streams of one context.
 pub struct Streams {
     resources: Arc<ContextResources>,
+    is_synchronous: bool,
     list: RwLock<StreamList>,
     idle_internal: Mutex<Vec<Arc<Stream>>>,
 }
 
+/// What the lock of `Streams` guards.
 #[derive(Default)]
 struct StreamList {
     entries: Vec<StreamEntry>,
@@ -27,29 +34,32 @@ struct StreamList {
     created: usize,
     /// Streams made and destroyed since the last sweep.
     changes: usize,
-    /// The traffic of streams that are no longer members.
+    /// The traffic of streams that have left the list.
     former_traffic: TrafficStats,
     is_closed: bool,
 }
 
+/// A stream and its thread. An internal stream has none.
 struct StreamEntry {
     stream: Arc<Stream>,
     thread: Option<JoinHandle<()>>,
     has_ended: Arc<AtomicBool>,
 }
 
-/// A service stream, lent to one thread.
+/// One of the library's own streams, lent to one thread until this is dropped.
 pub struct InternalStream<'a> {
     streams: &'a Streams,
     stream: Arc<Stream>,
 }
 
 impl Streams {
-    pub fn new(resources: Arc<ContextResources>) -> Self {
+    /// `is_synchronous` is `VKFERRY_SYNC`.
+    pub fn new(resources: Arc<ContextResources>, is_synchronous: bool) -> Self {
         Self {
             resources,
-            list: RwLock::default(),
-            idle_internal: Mutex::default(),
+            is_synchronous,
+            list: RwLock::new(Rank::StreamList, StreamList::default()),
+            idle_internal: Mutex::new(Rank::IdleStreams, Vec::new()),
         }
     }
 
@@ -62,7 +72,13 @@ impl Streams {
             ));
         }
         list.drop_ended();
-        let stream = Stream::new(&self.resources, device, kind, list.created);
+        let stream = Stream::new(
+            &self.resources,
+            device,
+            kind,
+            list.created,
+            self.is_synchronous,
+        );
         let has_ended = Arc::new(AtomicBool::new(false));
         let mut thread = None;
         if kind == StreamKind::Internal {
@@ -73,14 +89,14 @@ impl Streams {
                     "the context has {VKF_MAX_STREAMS} streams, which is the most (VKF_MAX_STREAMS)"
                 ));
             }
-            let (served, has_ended) = (stream.clone(), has_ended.clone());
+            let (own, has_ended) = (stream.clone(), has_ended.clone());
             thread = Some(sync::spawn("vkferry-stream", move || {
                 let outcome = contain(|| {
-                    served.run_thread();
+                    own.run_thread();
                     Ok(())
                 });
                 if let Err(error) = outcome {
-                    served.resources.health.lose(&error);
+                    own.resources.health.lose(&error);
                 }
                 has_ended.store(true, SeqCst);
             })?);
@@ -103,7 +119,7 @@ impl Streams {
         list.drop_ended();
     }
 
-    pub fn internal(&self, device: usize) -> Result<InternalStream<'_>> {
+    pub fn borrow_internal(&self, device: usize) -> Result<InternalStream<'_>> {
         let mut idle = self.idle_internal.lock();
         let found = idle
             .iter()
@@ -121,6 +137,7 @@ impl Streams {
         self.list.read().live
     }
 
+    /// A point on each stream, whose number is chosen under that stream's enqueue lock.
     fn collect_points(
         &self,
         mut number_of: impl FnMut(&Stream, &mut EnqueueState) -> u64,
@@ -161,7 +178,8 @@ impl Streams {
             .for_each(|entry| entry.stream.state.lock().cache.clear());
     }
 
-    /// As `forget_lookups`, and gives the work that may touch a byte with one of these keys.
+    /// As `forget_lookups`, and gives the work that may touch a byte with one of these keys, as
+    /// in `Place`.
     pub fn users_of(&self, keys: &[Range<u64>]) -> WaitSet {
         self.collect_points(|_, state| {
             state.cache.clear();
@@ -194,6 +212,18 @@ impl Streams {
         }
     }
 
+    /// Waits for pending work until `deadline`, and tells whether it is done. Callbacks may block
+    /// for ever, so what they hold up gets only until `held_deadline`.
+    pub fn drain_until(&self, held_deadline: Instant, deadline: Instant) -> bool {
+        let work = self.pending_work();
+        for point in work.iter() {
+            let _ = point.wait_passively(Some(held_deadline));
+            let unheld = CallbackCheck::default().last_unheld(point);
+            let _ = unheld.wait_passively(Some(deadline));
+        }
+        work.is_past()
+    }
+
     /// Refuses new work, and ends every thread.
     pub fn close(&self) {
         let mut list = self.list.write();
@@ -213,7 +243,7 @@ impl Streams {
 
 impl Drop for Streams {
     fn drop(&mut self) {
-        // After a loss, service streams may be left waiting for each other.
+        // After a loss, internal streams may be left waiting for each other.
         for entry in &self.list.read().entries {
             let backlog = std::mem::take(&mut entry.stream.state.lock().backlog);
             drop(backlog);
@@ -222,7 +252,8 @@ impl Drop for Streams {
 }
 
 impl StreamList {
-    /// It looks only now and then, so that its cost for each stream stays the same with many.
+    /// Forgets the destroyed streams whose threads have ended. It sweeps only now and then, so that
+    /// making or destroying a stream costs the same however many there are.
     fn drop_ended(&mut self) {
         self.changes += 1;
         if self.changes * SWEEPS_PER_TURNOVER < self.entries.len() {

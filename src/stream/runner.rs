@@ -1,19 +1,19 @@
 //! Running a stream's backlog.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_OK;
 
+use super::Stream;
 use super::backlog::NextStep;
-use super::{Callback, Stream};
-use crate::error::{Result, contain, failure};
-use crate::sync;
+use super::callback::{self, Callback};
+use crate::error::{Result, contain};
+use crate::schedule::Work;
 use crate::trace::Span;
-use crate::transfer::{Submitter, Work};
+use crate::transfer::Submitter;
 
-/// After work, the thread looks for more at this interval for a while. A burst then collects into
-/// tables, and its calls need not pay for waking the thread.
+/// After work, the thread looks for more at this interval for a while. A burst of calls then
+/// collects into gather tables, and need not pay for waking the thread.
 const NAP: Duration = Duration::from_micros(20);
 /// Shuttle has no timeouts.
 const NAPS: u32 = if cfg!(all(test, feature = "shuttle")) {
@@ -21,24 +21,6 @@ const NAPS: u32 = if cfg!(all(test, feature = "shuttle")) {
 } else {
     16
 };
-
-sync::thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
-pub fn is_in_callback() -> bool {
-    IN_CALLBACK.with(Cell::get)
-}
-
-pub fn forbid_in_callback(action: &str) -> Result<()> {
-    match is_in_callback() {
-        true => Err(failure!(
-            VKF_ERROR_WOULD_BLOCK,
-            "{action} can wait, which a stream callback must not do"
-        )),
-        false => Ok(()),
-    }
-}
 
 impl Stream {
     /// The body of the stream's thread.
@@ -55,7 +37,8 @@ impl Stream {
         }
     }
 
-    /// The number of the last operation, once some are waiting. `None` ends the thread.
+    /// The number of the last operation, once the backlog has any. `None` ends the thread. `naps`
+    /// counts down to sleep, and `seen` is the last number at the previous look.
     fn await_work(&self, naps: &mut u32, seen: &mut u64) -> Option<u64> {
         let mut state = self.state.lock();
         while !self.resources.health.is_halted() {
@@ -98,15 +81,17 @@ impl Stream {
             };
             has_run = true;
             match step {
-                NextStep::Work(batch) => {
-                    self.run_and_submit(submitter, number, batch, |submitter, batch| {
-                        batch.iter().try_for_each(|work| self.run(submitter, work))
+                NextStep::Work(works) => {
+                    self.run_and_submit(submitter, number, works, |submitter, works| {
+                        // SAFETY: `run_and_submit` keeps the work until its commands are done.
+                        let run = |work| unsafe { self.run(submitter, work) };
+                        works.iter().try_for_each(run)
                     })
                 }
-                // It fails only if the context is lost.
-                NextStep::Wait(point) => {
-                    self.pass_blocker(submitter, number, "wait", |_| drop(point.watch(None)))
-                }
+                // The wait fails only if the context is lost.
+                NextStep::Wait(point) => self.pass_blocker(submitter, number, "wait", |_| {
+                    drop(point.wait_passively(None))
+                }),
                 NextStep::Callback(callback) => {
                     self.pass_blocker(submitter, number, "callback", |submitter| {
                         self.call(submitter, callback)
@@ -117,13 +102,23 @@ impl Stream {
         has_run
     }
 
-    fn run(&self, submitter: &mut Submitter, work: &Work) -> Result<()> {
-        let Some(trace) = &self.resources.trace else {
-            return work.run(submitter);
+    /// Runs work, and traces it.
+    ///
+    /// # Safety
+    /// As for `Work::run`.
+    unsafe fn run(&self, submitter: &mut Submitter, work: &Work) -> Result<()> {
+        let traced = self
+            .resources
+            .trace
+            .as_ref()
+            .map(|trace| (trace, Instant::now()));
+        // SAFETY: by this function's contract.
+        unsafe { work.run(submitter) }?;
+        let Some((trace, start)) = traced else {
+            return Ok(());
         };
-        // Only work that runs alone has a time of its own. The rows of a table share theirs.
-        let start = Instant::now();
-        work.run(submitter).and_then(|()| submitter.finish())?;
+        // Work has a time of its own only if it runs alone. The rows of a table share theirs.
+        submitter.finish()?;
         let (elapsed, spans) = (start.elapsed(), work.spans());
         let share = elapsed / spans.len() as u32;
         for (index, span) in (0..).zip(spans) {
@@ -142,12 +137,11 @@ impl Stream {
             .map_or_else(|error| error.status(), |()| VKF_OK);
         // What a callback uses may be gone by the time the process exits.
         if !self.resources.health.is_halted() {
-            IN_CALLBACK.with(|flag| flag.set(true));
-            callback(status);
-            IN_CALLBACK.with(|flag| flag.set(false));
+            callback::run(callback, status);
         }
     }
 
+    /// Runs `pass`, which waits or calls back, and then counts that operation as issued.
     fn pass_blocker(
         &self,
         submitter: &mut Submitter,
@@ -170,30 +164,32 @@ impl Stream {
         &self,
         submitter: &mut Submitter,
         number: u64,
-        batch: Vec<Work>,
+        works: Vec<Work>,
         body: impl FnOnce(&mut Submitter, &[Work]) -> Result<()>,
     ) {
         let health = &self.resources.health;
         let sync_point = contain(|| {
             health.check_not_lost()?;
-            body(submitter, &batch)?;
+            body(submitter, &works)?;
             Ok(submitter.flush()?.cloned())
         });
         match sync_point {
             Ok(sync_point) => {
+                // Not `collect`, which would keep the larger buffer of `works`.
                 let mut kept = Vec::new();
                 kept.extend(
-                    batch
+                    works
                         .into_iter()
                         .filter_map(|work| work.retire(&self.resources)),
                 );
                 self.publish(number, sync_point, kept);
             }
-            Err(_) if health.is_halted() => std::mem::forget(batch),
+            // The process is exiting, and the driver must not be called to destroy anything.
+            Err(_) if health.is_halted() => std::mem::forget(works),
             Err(error) => {
                 health.lose(&error);
                 submitter.abandon();
-                // The device may still be using the batch until this returns.
+                // The device may still be using the work's objects until this returns.
                 let _ = self.resources.check();
                 let _progress = self.progress.lock();
                 self.issued_changed.notify_all();

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
+/// What a copy writes and reads, as ranges of keys.
 pub trait Accesses {
     fn written(&self) -> Range<u64>;
     fn read(&self) -> Option<Range<u64>>;

@@ -1,35 +1,36 @@
 //! A copy or set whose pointers are resolved.
 
-use vkferry_abi::VKF_DEVICE_GATHER;
-
 use super::route::{self, Route, SideKind};
 use super::shape::{Pattern, Piece, Pitch, Volume};
-use super::{ContextResources, cpu};
 use crate::memory::Place;
 use crate::trace::Span;
 use crate::vulkan::DeviceView;
 
-/// Where a volume lies. The view is its owner's, or else that of the other end's owner.
+/// The memory on one side of a copy or set. Its place has the view of the device that will touch
+/// it: its owner, or else the other side's.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
     pub place: Place,
     pub pitch: Pitch,
 }
 
+/// Where the bytes of a copy or set come from.
 #[derive(Clone, Copy, Debug)]
 pub enum CopySource {
     Memory(Endpoint),
-    /// Pageable memory that is read when the order is enqueued.
+    /// Pageable memory that is read into a buffer of the library's when the copy is enqueued.
     Capture(Endpoint),
     Pattern(Pattern),
 }
 
+/// A copy or set, ready to run. Having one proves that its memory may be touched: it can only be
+/// made by `unsafe` code, so the functions that take one are safe.
 #[derive(Clone, Copy, Debug)]
 pub struct CopyOp {
-    pub dst: Endpoint,
-    pub src: CopySource,
-    pub volume: Volume,
-    /// Why the library moves these bytes, if the caller did not ask for it.
+    dst: Endpoint,
+    src: CopySource,
+    volume: Volume,
+    /// Why the library moves these bytes, for the trace, if the caller did not ask for it.
     pub cause: Option<&'static str>,
 }
 
@@ -45,7 +46,12 @@ impl Endpoint {
         Self { place, pitch }
     }
 
-    pub fn at(self, piece: &Piece) -> Self {
+    /// A volume that is packed into `bytes`.
+    pub(super) fn of_bytes(bytes: &[u8], volume: Volume) -> Self {
+        Self::dense(Place::unpinned(bytes.as_ptr() as u64), volume)
+    }
+
+    pub(super) fn at(self, piece: &Piece) -> Self {
         let place = self.place.advanced(piece.offset(self.pitch));
         Self { place, ..self }
     }
@@ -54,11 +60,11 @@ impl Endpoint {
     pub(super) fn view(&self) -> DeviceView {
         self.place
             .view
-            .expect("the route's device reaches this end")
+            .expect("the route's device reaches this side")
     }
 
     #[inline]
-    fn side(&self) -> SideKind {
+    fn kind(&self) -> SideKind {
         match (self.place.owner, self.place.view) {
             (Some(device), _) => SideKind::Device(device),
             (None, Some(_)) => SideKind::Pinned,
@@ -69,9 +75,9 @@ impl Endpoint {
 
 impl CopySource {
     #[inline]
-    fn side(&self) -> SideKind {
+    fn kind(&self) -> SideKind {
         match self {
-            Self::Memory(end) => end.side(),
+            Self::Memory(src) => src.kind(),
             Self::Capture(_) => SideKind::Captured,
             Self::Pattern(_) => SideKind::Pattern,
         }
@@ -79,76 +85,108 @@ impl CopySource {
 }
 
 impl CopyOp {
+    /// # Safety
+    /// Both sides hold the volume, and `dst` is writable. They stay so until the work that is made
+    /// from the op is done; a source to capture, only until that work is made. `crate::invariants`
+    /// tells how an enqueued op meets this.
     #[inline]
-    pub fn copy(dst: Place, src: Place, size: u64) -> Self {
+    pub unsafe fn new(dst: Endpoint, src: CopySource, volume: Volume) -> Self {
         Self {
-            dst: Endpoint::linear(dst),
-            src: CopySource::Memory(Endpoint::linear(src)),
-            volume: Volume::linear(size),
+            dst,
+            src,
+            volume,
             cause: None,
         }
     }
 
-    /// The device that does the work; of two, the destination's.
+    /// A copy of `size` consecutive bytes.
+    ///
+    /// # Safety
+    /// As for `new`.
+    #[inline]
+    pub unsafe fn linear(dst: Place, src: Place, size: u64) -> Self {
+        let src = CopySource::Memory(Endpoint::linear(src));
+        // SAFETY: by this function's contract.
+        unsafe { Self::new(Endpoint::linear(dst), src, Volume::linear(size)) }
+    }
+
+    #[inline]
+    pub(super) fn dst(&self) -> &Endpoint {
+        &self.dst
+    }
+
+    #[inline]
+    pub(super) fn src(&self) -> &CopySource {
+        &self.src
+    }
+
+    #[inline]
+    pub fn volume(&self) -> Volume {
+        self.volume
+    }
+
+    /// The same op, for a part of its volume. A set's piece starts at a multiple of its pattern.
+    pub(super) fn piece(&self, piece: &Piece) -> Self {
+        assert!(piece.is_within(self.volume), "a piece leaves its volume");
+        let src = match self.src {
+            CopySource::Memory(src) => CopySource::Memory(src.at(piece)),
+            CopySource::Capture(src) => CopySource::Capture(src.at(piece)),
+            pattern => pattern,
+        };
+        Self {
+            dst: self.dst.at(piece),
+            src,
+            volume: piece.volume,
+            cause: self.cause,
+        }
+    }
+
+    /// The device that does the work; of two, the destination's. `None` if the CPU does it.
     #[inline]
     pub fn device(&self) -> Option<usize> {
-        match (self.dst.side(), self.src.side()) {
+        match (self.dst.kind(), self.src.kind()) {
             (SideKind::Device(device), _) | (_, SideKind::Device(device)) => Some(device.into()),
             _ => None,
         }
     }
 
+    pub fn reads_a_device(&self) -> bool {
+        matches!(self.src.kind(), SideKind::Device(_))
+    }
+
+    /// Whether the CPU has an address for each side.
+    pub(super) fn is_mapped(&self) -> bool {
+        self.dst.place.cpu != 0
+            && !matches!(&self.src, CopySource::Memory(src) if src.place.cpu == 0)
+    }
+
+    /// As `route::choose`.
     #[inline]
-    pub fn route(&self, resources: &ContextResources) -> Route {
-        let shaders = self
-            .device()
-            .is_some_and(|device| resources.devices[device].device.has(VKF_DEVICE_GATHER));
+    pub fn route(&self, has_shaders: bool) -> Route {
         route::choose(
-            self.dst.side(),
-            self.src.side(),
+            self.dst.kind(),
+            self.src.kind(),
             self.volume.bytes(),
             self.volume.is_linear(),
-            shaders,
+            has_shaders,
         )
     }
 
-    pub fn immediate_route(&self, resources: &ContextResources) -> Option<Route> {
-        let are_mapped = self.dst.place.cpu != 0
-            && !matches!(&self.src, CopySource::Memory(src) if src.place.cpu == 0);
-        let max_read = self.device().map_or(0, |device| {
-            resources.devices[device].mapped_reader.max_read()
-        });
+    /// As `route::choose_immediate`.
+    pub(super) fn immediate_route(&self, max_read: u64) -> Option<Route> {
         let route = route::choose_immediate(
-            self.dst.side(),
-            self.src.side(),
-            are_mapped,
+            self.dst.kind(),
+            self.src.kind(),
+            self.is_mapped(),
             self.volume.bytes(),
             max_read,
         );
         route.filter(|_| self.volume.is_linear())
     }
 
-    /// Does the work on this thread, by the `immediate_route`.
-    pub fn run_now(&self, resources: &ContextResources) {
-        match (&self.src, self.src.side()) {
-            (CopySource::Memory(src), SideKind::Device(device)) => {
-                resources.devices[usize::from(device)].mapped_reader.read(
-                    self.dst.place,
-                    src.place,
-                    self.volume.width,
-                );
-            }
-            _ => cpu::run(self.dst, self.src, self.volume),
-        }
-    }
-
-    pub fn reads_a_device(&self) -> bool {
-        matches!(self.src.side(), SideKind::Device(_))
-    }
-
     /// Whether the bytes pass through memory of the library's on this route.
     #[inline]
-    pub fn bounces(&self, route: Route) -> bool {
+    pub fn is_staged_on(&self, route: Route) -> bool {
         match route {
             Route::Staged | Route::Peer => true,
             Route::Host | Route::Mapped => false,
@@ -157,15 +195,12 @@ impl CopyOp {
     }
 
     pub fn span(&self, route: Route) -> Span<'static> {
-        span(
-            matches!(self.src, CopySource::Pattern(_)),
-            self.volume.bytes(),
-            route,
-            self.cause,
-        )
+        let is_set = matches!(self.src, CopySource::Pattern(_));
+        span(is_set, self.volume.bytes(), route, self.cause)
     }
 }
 
+/// How a copy, set or migration shows in the trace.
 pub(super) fn span(
     is_set: bool,
     bytes: u64,

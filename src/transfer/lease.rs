@@ -1,6 +1,7 @@
-//! A bounded stock of things that queued work borrows: frames and bounce buffers.
+//! Bounded pools of what running work borrows: command batches and bounce buffers.
 //!
-//! One is made when work is enqueued, so running it can only have to wait, never fail for memory.
+//! Enqueueing work reserves one item. Running the work may then have to wait for an item, but
+//! cannot fail for memory.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
@@ -9,11 +10,13 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::health::Health;
+use crate::invariants::Rank;
 use crate::sync::{Condvar, Mutex};
 use crate::vulkan::SyncPoint;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
+/// Lends items, and makes more on demand up to a limit.
 pub struct LeasePool<T> {
     limit: usize,
     make: Box<dyn Fn() -> Result<T> + Send + Sync>,
@@ -23,14 +26,15 @@ pub struct LeasePool<T> {
     reservation: LeaseReservation,
 }
 
+/// What a `LeasePool`'s lock guards.
 struct LeasePoolState<T> {
     /// Oldest first, each with the device's work that may still use it.
     returned: VecDeque<(T, Option<SyncPoint>)>,
     made: usize,
-    in_the_making: usize,
+    being_made: usize,
 }
 
-/// While one exists, its stock keeps an item.
+/// While one exists, its pool keeps at least one item.
 #[derive(Clone, Default)]
 pub struct LeaseReservation(Arc<()>);
 
@@ -52,11 +56,14 @@ impl<T> LeasePool<T> {
             limit,
             make: Box::new(make),
             health,
-            state: Mutex::new(LeasePoolState {
-                returned: VecDeque::new(),
-                made: 0,
-                in_the_making: 0,
-            }),
+            state: Mutex::new(
+                Rank::LeasePool,
+                LeasePoolState {
+                    returned: VecDeque::new(),
+                    made: 0,
+                    being_made: 0,
+                },
+            ),
             returned: Condvar::default(),
             reservation: LeaseReservation::default(),
         })
@@ -66,7 +73,8 @@ impl<T> LeasePool<T> {
         self.state.lock().made as u64
     }
 
-    pub fn reservation(&self) -> Result<LeaseReservation> {
+    /// Makes sure that the pool has an item, for as long as the result is kept.
+    pub fn reserve(&self) -> Result<LeaseReservation> {
         let mut state = self.state.lock();
         if state.made == 0 {
             state.returned.push_back(((self.make)()?, None));
@@ -75,17 +83,18 @@ impl<T> LeasePool<T> {
         Ok(self.reservation.clone())
     }
 
+    /// An idle item, or a new one if the limit and the driver allow.
     pub fn try_take(self: &Arc<Self>) -> Option<Lease<T>> {
         let mut state = self.state.lock();
         let item = match state.take_free() {
             Some(item) => item,
-            None if state.made + state.in_the_making >= self.limit => return None,
+            None if state.made + state.being_made >= self.limit => return None,
             None => {
-                state.in_the_making += 1;
+                state.being_made += 1;
                 drop(state);
                 let made = (self.make)();
                 let mut state = self.state.lock();
-                state.in_the_making -= 1;
+                state.being_made -= 1;
                 state.made += usize::from(made.is_ok());
                 made.ok()?
             }
@@ -97,7 +106,7 @@ impl<T> LeasePool<T> {
         })
     }
 
-    /// The caller has a claim, and no lease on this stock.
+    /// Waits for an item. The caller has a reservation, and holds no other lease of this pool.
     pub fn take(self: &Arc<Self>) -> Result<Lease<T>> {
         loop {
             self.health.check_not_lost()?;
@@ -119,7 +128,7 @@ impl<T> LeasePool<T> {
         }
     }
 
-    /// Releases the items that nothing uses or has a claim on.
+    /// Releases the items that nothing uses, but for one if there is a reservation.
     pub fn trim(&self) {
         let mut state = self.state.lock();
         let keep = usize::from(Arc::strong_count(&self.reservation.0) > 1);
@@ -130,7 +139,7 @@ impl<T> LeasePool<T> {
 }
 
 impl<T> LeasePoolState<T> {
-    /// The one used last, which caches and address translation still know.
+    /// The idle item that was used last, since it is likeliest to be in the caches and the TLB.
     fn take_free(&mut self) -> Option<T> {
         let find = |is_done: fn(&SyncPoint) -> bool| {
             self.returned

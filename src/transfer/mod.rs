@@ -1,23 +1,37 @@
-//! Moving bytes: the choice of a route, and one file for each.
+//! Moving bytes: the choice of a route, and a file for each route.
+//!
+//! Imports point down this list:
+//!
+//! - `single`: a copy or set that does not share a dispatch, and which route's file runs it.
+//! - `host`, `gather`, `staged`, `engine`, `shader`: the routes. `staged` serves the peer route too.
+//! - `submitter`: records one stream's commands and submits them in order.
+//! - `resources`: what a context's streams share to run their work.
+//! - `gather_table`, `batch`, `lease`, `shaders`, `mapped`, `cpu`: the parts of those.
+//! - `copy_op`: a copy or set whose memory is known to be valid.
+//! - `route`, `conflict`, `shape`: the decisions and the geometry. Pure.
 
+mod batch;
 mod conflict;
 mod copy_op;
 mod cpu;
 mod engine;
-mod gather;
+pub mod gather;
+mod gather_table;
+mod host;
 mod lease;
 mod mapped;
 mod resources;
 pub mod route;
 mod shader;
+mod shaders;
 pub mod shape;
+mod single;
 mod staged;
 mod submitter;
-mod work;
 
 pub use copy_op::{CopyOp, CopySource, Endpoint};
-pub use gather::{GatherTable, Spot};
+pub use gather_table::GatherTable;
 pub use lease::LeaseReservation;
 pub use resources::ContextResources;
+pub use single::SingleCopy;
 pub use submitter::Submitter;
-pub use work::{Launch, Transfer, Work};

@@ -2,55 +2,49 @@
 
 use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
 use vkferry_abi::*;
 
-use super::gather::SpareTables;
+use super::batch::{CommandBatch, SCRATCH_SIZE};
+use super::copy_op::CopyOp;
+use super::cpu;
+use super::gather_table::SpareTables;
 use super::lease::{Lease, LeasePool, LeaseReservation};
 use super::mapped::MappedReader;
-use super::shader::Shaders;
-use super::shape::Volume;
-use super::{Endpoint, cpu};
+use super::route::Route;
+use super::shaders::Shaders;
 use crate::error::{Error, Result};
 use crate::health::Health;
-use crate::memory::{Place, Storage, StorageFactory};
-use crate::sync::Mutex;
+use crate::invariants::Rank;
+use crate::memory::{Storage, StorageFactory};
+use crate::sync::{Mutex, OnceCell};
 use crate::trace::Trace;
-use crate::vulkan::{Buffer, CommandBuffer, Device, Placement, SyncPoint};
+use crate::vulkan::{Device, SyncPoint};
 
-pub(crate) const SCRATCH_SIZE: u64 = 256 << 10;
 pub(crate) const BOUNCE_SIZE: u64 = 4 << 20;
 // Together, these keep a device's staging memory at or below 224 MiB.
 const MAX_BATCHES: usize = 128;
 const MAX_BOUNCE_BUFFERS: usize = 48;
-const SCRATCH_ALIGNMENT: u64 = 16;
 
+/// What all streams of a context share. It also stands for the context below `context/`.
 pub struct ContextResources {
     pub factory: Arc<StorageFactory>,
     pub health: Arc<Health>,
     pub trace: Option<Arc<Trace>>,
     pub devices: Vec<DeviceResources>,
-    pub(super) spare_tables: SpareTables,
-    /// Whether all has come to rest since a loss.
+    pub spare_tables: SpareTables,
+    /// Whether, since a loss, every activity has ended and every device is idle.
     has_quiesced: Mutex<bool>,
 }
 
-/// One device's part, made when first needed.
+/// What a context's streams share to run work on one device. Most is made when first needed.
 pub struct DeviceResources {
     pub device: Arc<Device>,
-    pub(super) mapped_reader: MappedReader,
+    mapped_reader: MappedReader,
     pub(super) bounce_buffers: Arc<LeasePool<Storage>>,
     compute_batches: Arc<LeasePool<CommandBatch>>,
     engine_batches: Arc<LeasePool<CommandBatch>>,
+    /// What `reserve_commands` has made.
     reserved: OnceCell<(Option<Shaders>, Vec<LeaseReservation>)>,
-}
-
-/// The commands of one submission, and a table for what they read from the host.
-pub struct CommandBatch {
-    pub commands: CommandBuffer,
-    queue: usize,
-    scratch: Option<Buffer>,
-    used: u64,
 }
 
 impl ContextResources {
@@ -69,8 +63,8 @@ impl ContextResources {
             factory,
             health,
             trace,
-            spare_tables: SpareTables::default(),
-            has_quiesced: Mutex::new(false),
+            spare_tables: SpareTables::new(),
+            has_quiesced: Mutex::new(Rank::LossReport, false),
         })
     }
 
@@ -81,6 +75,14 @@ impl ContextResources {
             true => Err(self.report_loss()),
             false => Ok(()),
         }
+    }
+
+    /// Runs a call that asks the driver for something. If that reveals a loss, it is reported as
+    /// by `check`.
+    #[inline]
+    pub fn unless_lost<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check()?;
+        call().or_else(|error| self.check().and(Err(error)))
     }
 
     #[cold]
@@ -101,6 +103,30 @@ impl ContextResources {
             .for_each(|on_device| on_device.device.await_idle());
     }
 
+    /// The route that an op takes if it is enqueued.
+    #[inline]
+    pub fn route_for(&self, op: &CopyOp) -> Route {
+        let device = op.device();
+        op.route(device.is_some_and(|device| self.devices[device].has_shaders()))
+    }
+
+    /// The route by which `run_immediately` can do an op, if there is one.
+    pub fn immediate_route_for(&self, op: &CopyOp) -> Option<Route> {
+        let reader = op
+            .device()
+            .map(|device| &self.devices[device].mapped_reader);
+        op.immediate_route(reader.map_or(0, MappedReader::max_read))
+    }
+
+    /// Does an op that has an immediate route, on this thread.
+    pub fn run_immediately(&self, op: &CopyOp) {
+        match op.device().filter(|_| op.reads_a_device()) {
+            Some(device) => self.devices[device].mapped_reader.read(op),
+            None => cpu::run(op),
+        }
+    }
+
+    /// The bytes of all bounce and scratch buffers.
     pub fn staging_reserved(&self) -> u64 {
         let reserved = |on_device: &DeviceResources| {
             on_device.bounce_buffers.count() * BOUNCE_SIZE
@@ -109,6 +135,7 @@ impl ContextResources {
         self.devices.iter().map(reserved).sum()
     }
 
+    /// Releases the buffers and batches that are idle.
     pub fn trim(&self) {
         self.spare_tables.clear();
         for on_device in &self.devices {
@@ -136,7 +163,7 @@ impl DeviceResources {
             mapped_reader: MappedReader::default(),
             compute_batches: batches(true),
             engine_batches: batches(false),
-            reserved: OnceCell::new(),
+            reserved: OnceCell::new(Rank::DeviceSetup),
         }
     }
 
@@ -145,13 +172,14 @@ impl DeviceResources {
         self.device.has(VKF_DEVICE_GATHER)
     }
 
-    /// Makes sure that commands for this device can be recorded from now on.
+    /// Makes the shaders and a batch for each kind of queue, so that recording commands for this
+    /// device cannot fail for memory from now on.
     #[inline]
     pub fn reserve_commands(&self) -> Result<()> {
         let make = || {
-            let mut reservations = vec![self.compute_batches.reservation()?];
+            let mut reservations = vec![self.compute_batches.reserve()?];
             if self.device.has(VKF_DEVICE_COPY_ENGINES) {
-                reservations.push(self.engine_batches.reservation()?);
+                reservations.push(self.engine_batches.reserve()?);
             }
             let shaders = self.has_shaders().then(|| Shaders::new(&self.device));
             Ok((shaders.transpose()?, reservations))
@@ -159,74 +187,35 @@ impl DeviceResources {
         self.reserved.get_or_try_init(make).map(drop)
     }
 
-    /// As `reserve_commands`, and with a bounce buffer for as long as the claim lasts.
+    /// As `reserve_commands`, and with a bounce buffer for as long as the result is kept.
     pub fn reserve_staging(&self) -> Result<LeaseReservation> {
         self.reserve_commands()?;
-        self.bounce_buffers.reservation()
+        self.bounce_buffers.reserve()
     }
 
     pub(super) fn shaders(&self) -> &Shaders {
         let reserved = self.reserved.get().and_then(|reserved| reserved.0.as_ref());
-        reserved.expect("shaders are secured when their work is enqueued")
+        reserved.expect("shaders are made when their work is enqueued")
     }
 
-    pub(super) fn open(&self, queue: usize) -> Result<Lease<CommandBatch>> {
+    /// A batch that is recording for a queue. It waits if all are in use.
+    pub(super) fn begin_batch(&self, queue: usize) -> Result<Lease<CommandBatch>> {
         let batches = if self.device.is_compute_queue(queue) {
             &self.compute_batches
         } else {
             &self.engine_batches
         };
         let mut batch = batches.take()?;
-        (batch.queue, batch.used) = (queue, 0);
-        batch.commands.begin()?;
+        batch.begin(queue)?;
         Ok(batch)
     }
 
     pub(super) fn submit(&self, mut batch: Lease<CommandBatch>) -> Result<SyncPoint> {
         batch.commands.end()?;
-        let sync_point = self.device.submit(batch.queue, &batch.commands)?;
+        // SAFETY: the batch goes back to its pool with the sync point, and is not lent or dropped
+        // before that is done.
+        let sync_point = unsafe { self.device.submit(batch.queue(), &batch.commands) }?;
         batch.sync_point = Some(sync_point.clone());
         Ok(sync_point)
-    }
-}
-
-impl CommandBatch {
-    fn new(device: &Arc<Device>, compute: bool) -> Result<Self> {
-        let scratch = compute.then(|| Buffer::allocate(device, Placement::Host, SCRATCH_SIZE));
-        Ok(Self {
-            scratch: scratch.transpose()?,
-            commands: CommandBuffer::new(device, compute)?,
-            queue: 0,
-            used: 0,
-        })
-    }
-
-    /// How much of a table `bytes` can take.
-    pub fn room_for(bytes: u64) -> u64 {
-        bytes + SCRATCH_ALIGNMENT
-    }
-
-    pub fn queue(&self) -> usize {
-        self.queue
-    }
-
-    pub fn room(&self) -> u64 {
-        SCRATCH_SIZE - self.used
-    }
-
-    /// Copies a volume into the table, which has room for it.
-    pub fn stage(&mut self, src: Endpoint, volume: Volume) -> Endpoint {
-        let scratch = Place::of_buffer(self.scratch.as_ref().expect("compute frames have tables"));
-        let start = (scratch.cpu + self.used).next_multiple_of(SCRATCH_ALIGNMENT) - scratch.cpu;
-        self.used = start + volume.bytes();
-        assert!(self.used <= SCRATCH_SIZE, "a table overflows");
-        let staged = Endpoint::dense(scratch.advanced(start), volume);
-        cpu::copy(staged, src, volume);
-        staged
-    }
-
-    pub fn write(&mut self, bytes: &[u8]) -> Endpoint {
-        let volume = Volume::linear(bytes.len() as u64);
-        self.stage(cpu::source(bytes, volume), volume)
     }
 }

@@ -6,11 +6,12 @@ use vkferry_abi::*;
 
 /// From this size on, a copy gets a command of its own.
 pub(crate) const BULK: u64 = 1 << 20;
-/// The most bytes that the CPU copies within a call, or into a dispatch's table.
+/// The most bytes that the CPU copies within a call, or into a batch's scratch buffer.
 pub(crate) const SMALL: u64 = 64 << 10;
 /// The largest set that is written out and gathered.
 const TINY_SET: u64 = 1 << 10;
 
+/// A way to move bytes. docs/architecture.md has what each is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum Route {
@@ -55,27 +56,29 @@ impl Route {
     }
 }
 
-/// One side of a copy or set.
+/// What the choice of a route needs to know of one side of a copy or set.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SideKind {
+    /// In this device's own memory.
     Device(u8),
-    /// Near the CPU, and reached by the other side's device.
+    /// Host memory that is reached by the other side's device.
     Pinned,
+    /// Host memory that only the CPU reaches.
     Unpinned,
-    /// Bytes taken at the call.
+    /// Pageable bytes that were read when the copy was enqueued.
     Captured,
     Pattern,
 }
 
-/// The route of queued work. `shaders` tells whether the library's shaders run on the device.
+/// The route of queued work. `has_shaders` tells whether the library's shaders run on the device.
 #[inline]
-pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, shaders: bool) -> Route {
+pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, has_shaders: bool) -> Route {
     use SideKind::*;
     match (dst, src) {
         (Device(to), Device(from)) if to != from => Route::Peer,
         (Device(_), Unpinned) | (Unpinned, Device(_)) => Route::Staged,
         (Device(_), _) | (_, Device(_)) => match (dst, src) {
-            _ if !shaders => Route::Engine,
+            _ if !has_shaders => Route::Engine,
             _ if !linear => Route::Shader,
             (_, Pattern) if bytes > TINY_SET => Route::Shader,
             _ if bytes < BULK => Route::Gather,

@@ -20,7 +20,8 @@ pub struct Pitch {
     pub slice: u64,
 }
 
-/// Where a volume lies. Its rows ascend and do not overlap, and its extent does not overflow.
+/// A pointer to a volume, with its pitch. Its rows ascend and do not overlap, and its extent does
+/// not overflow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pitched {
     pub pointer: u64,
@@ -196,6 +197,21 @@ pub struct Piece {
 }
 
 impl Piece {
+    /// `size` bytes at `offset` of a linear volume.
+    pub fn linear(offset: u64, size: u64) -> Self {
+        Self {
+            origin: [offset, 0, 0],
+            volume: Volume::linear(size),
+        }
+    }
+
+    pub fn is_within(&self, whole: Volume) -> bool {
+        let [x, y, z] = self.origin;
+        x + self.volume.width <= whole.width
+            && y + self.volume.height <= whole.height
+            && z + self.volume.depth <= whole.depth
+    }
+
     pub fn offset(&self, pitch: Pitch) -> u64 {
         self.origin[0] + self.origin[1] * pitch.row + self.origin[2] * pitch.slice
     }

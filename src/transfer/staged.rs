@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use vkferry_abi::VKF_DEVICE_COPY_ENGINES;
 
+use super::copy_op::{CopyOp, CopySource, Endpoint};
 use super::lease::Lease;
-use super::resources::BOUNCE_SIZE;
+use super::resources::{BOUNCE_SIZE, ContextResources};
 use super::shape::{Piece, Pieces, Volume};
-use super::{ContextResources, CopySource, Endpoint, Submitter, cpu, engine};
+use super::submitter::Submitter;
+use super::{cpu, engine};
 use crate::error::Result;
 use crate::memory::Storage;
 use crate::os::areas;
@@ -22,6 +24,7 @@ const BOUNCES_PER_WORKER: usize = 2;
 /// Enough to keep both devices busy also when submitting is slow.
 const PEER_WORKERS: u64 = 8;
 
+/// One staged or peer copy, as its workers share it. The sides are those of a `CopyOp`.
 struct StagedCopy {
     resources: Arc<ContextResources>,
     ordinal: usize,
@@ -29,10 +32,12 @@ struct StagedCopy {
     src: Endpoint,
     pieces: Pieces,
     indices: IndexCounter,
+    /// Whether a worker may return before its last hop is done.
     leaves_in_flight: bool,
 }
 
-/// One slot, or two if the first is out of a device's reach.
+/// The host memory that one piece passes through. It is one lease, or two if no storage is reached
+/// by both devices of a peer copy; the CPU then copies between the two.
 struct BounceBuffer {
     leases: Vec<Lease<Storage>>,
     /// The device's latest work on it.
@@ -40,7 +45,10 @@ struct BounceBuffer {
 }
 
 /// Returns once the CPU's part is done. Only an upload on a copy engine is then still in flight.
-pub fn run(submitter: &mut Submitter, dst: Endpoint, src: Endpoint, volume: Volume) -> Result<()> {
+pub fn run(submitter: &mut Submitter, op: &CopyOp) -> Result<()> {
+    let (&dst, &CopySource::Memory(src), volume) = (op.dst(), op.src(), op.volume()) else {
+        unreachable!("a staged copy reads memory");
+    };
     let (resources, ordinal) = (submitter.resources.clone(), submitter.ordinal);
     let upload_engine = dst
         .place
@@ -52,7 +60,8 @@ pub fn run(submitter: &mut Submitter, dst: Endpoint, src: Endpoint, volume: Volu
                 .has(VKF_DEVICE_COPY_ENGINES)
                 .then(|| (device, device.queue_for(QueueKind::Upload, ordinal)))
         });
-    // Uploads before this one cannot write what the CPU reads, and their queue keeps the order.
+    // Earlier work must be done before the CPU reads the source, unless that work is all uploads:
+    // those write no host memory, and their queue keeps the order.
     match upload_engine {
         Some((device, queue))
             if device.is_upload_only(queue) && submitter.is_on(device.position, queue) =>
@@ -83,7 +92,7 @@ pub fn run(submitter: &mut Submitter, dst: Endpoint, src: Endpoint, volume: Volu
     };
     workers.share(threads.min(pieces.count()), move |role| copy.work(role))?;
     if let Some((device, queue)) = upload_engine {
-        submitter.adopt(device.latest(queue));
+        submitter.continue_from(device.latest(queue));
     }
     Ok(())
 }
@@ -96,7 +105,7 @@ impl BounceBuffer {
             .find(|lease| lease.view(device).is_some())
     }
 
-    /// The end at which `other` meets this buffer.
+    /// This buffer as the other side of a hop to or from `other`.
     fn endpoint_for(&self, other: &Endpoint, volume: Volume) -> Endpoint {
         let device = other.place.owner.map_or(0, usize::from);
         Endpoint::dense(
@@ -123,8 +132,9 @@ impl Drop for BounceBuffer {
 }
 
 impl StagedCopy {
+    /// One worker's share: it takes pieces until none is left.
     fn work(&self, role: WorkerRole) -> Result<()> {
-        let mut empty = VecDeque::from_iter(self.bounce(role == WorkerRole::Caller)?);
+        let mut empty = VecDeque::from_iter(self.lease_bounce_buffer(role == WorkerRole::Caller)?);
         let mut filled: VecDeque<(BounceBuffer, Piece)> = VecDeque::new();
         let mut may_grow = if empty.is_empty() {
             0
@@ -139,7 +149,7 @@ impl StagedCopy {
                 };
                 if may_grow > 0 && self.pieces.count() > 1 {
                     may_grow -= 1;
-                    empty.extend(self.bounce(false)?);
+                    empty.extend(self.lease_bounce_buffer(false)?);
                 }
                 if let Some(mut bounce) = empty.pop_front() {
                     self.fill(&mut bounce, &piece)?;
@@ -158,8 +168,8 @@ impl StagedCopy {
         }
     }
 
-    /// Slots are taken in the order of their devices, so that waiting for them cannot deadlock.
-    fn bounce(&self, may_wait: bool) -> Result<Option<BounceBuffer>> {
+    /// Storage is leased in the order of the devices, so that waiting for it cannot deadlock.
+    fn lease_bounce_buffer(&self, may_wait: bool) -> Result<Option<BounceBuffer>> {
         let mut devices: Vec<usize> = [self.dst, self.src]
             .iter()
             .filter_map(|end| end.place.owner.map(usize::from))
@@ -186,16 +196,16 @@ impl StagedCopy {
         Ok(Some(bounce))
     }
 
+    /// Starts the hop from the source into a bounce buffer.
     fn fill(&self, bounce: &mut BounceBuffer, piece: &Piece) -> Result<()> {
         bounce.wait_for_device()?;
-        bounce.sync_point = self.copy(
-            bounce.endpoint_for(&self.src, piece.volume),
-            self.src.at(piece),
-            piece.volume,
-        )?;
+        let dst = bounce.endpoint_for(&self.src, piece.volume);
+        // SAFETY: the source is a piece of the op's, and a piece fits into a bounce buffer.
+        bounce.sync_point = unsafe { self.hop(dst, self.src.at(piece), piece.volume) }?;
         Ok(())
     }
 
+    /// Waits for `fill`, and starts the hop from the bounce buffer to the destination.
     fn drain(&self, bounce: &mut BounceBuffer, piece: &Piece) -> Result<()> {
         let (dst, volume) = (self.dst.at(piece), piece.volume);
         if dst.place.owner.is_none() && volume.is_linear() && self.pieces.count() > 1 {
@@ -208,13 +218,15 @@ impl StagedCopy {
             bounce.endpoint_for(&self.dst, volume),
         );
         if filled.place.cpu != src.place.cpu {
-            cpu::copy(src, filled, volume);
+            // SAFETY: both sides are leased by `bounce`, and a piece fits into each.
+            cpu::run(&unsafe { CopyOp::new(src, CopySource::Memory(filled), volume) });
         }
-        bounce.sync_point = self.copy(dst, src, volume)?;
+        // SAFETY: the destination is a piece of the op's, and a piece fits into a bounce buffer.
+        bounce.sync_point = unsafe { self.hop(dst, src, volume) }?;
         Ok(())
     }
 
-    /// Whether both ends are on one card, so that pieces go up and down its link at once.
+    /// Whether both sides are on one card, so that pieces go up and down its link at once.
     fn shares_link(&self) -> bool {
         let card = |device: u8| {
             self.resources.devices[usize::from(device)]
@@ -225,37 +237,38 @@ impl StagedCopy {
         self.dst.place.owner.map(card) == self.src.place.owner.map(card)
     }
 
-    /// One hop, by the device that owns an end of it or else by the CPU.
-    fn copy(&self, dst: Endpoint, src: Endpoint, volume: Volume) -> Result<Option<SyncPoint>> {
+    /// Copies into or out of a bounce buffer: by the device that owns a side, or else by the CPU.
+    ///
+    /// # Safety
+    /// Both sides hold the volume until the sync point that is returned is done.
+    unsafe fn hop(
+        &self,
+        mut dst: Endpoint,
+        mut src: Endpoint,
+        volume: Volume,
+    ) -> Result<Option<SyncPoint>> {
         self.resources.health.check_not_lost()?;
-        let Some(device) = dst.place.owner.or(src.place.owner) else {
-            cpu::copy(dst, src, volume);
+        let volume = volume.simplified(&mut [&mut dst.pitch, &mut src.pitch]);
+        // SAFETY: by this function's contract.
+        let op = unsafe { CopyOp::new(dst, CopySource::Memory(src), volume) };
+        let Some(device) = op.device() else {
+            cpu::run(&op);
             return Ok(None);
         };
-        let on_device = &self.resources.devices[usize::from(device)];
-        let (mut dst, mut src) = (dst, src);
-        let volume = volume.simplified(&mut [&mut dst.pitch, &mut src.pitch]);
+        let on_device = &self.resources.devices[device];
         let is_duplex = dst.place.owner.is_some() && self.shares_link();
         let by_shader = (is_duplex || !volume.is_linear()) && on_device.has_shaders();
-        let engine = match dst.place.owner {
+        let kind = match dst.place.owner {
             _ if by_shader => QueueKind::Compute,
             Some(_) => QueueKind::Upload,
             None => QueueKind::Download,
         };
-        let mut batch = on_device.open(on_device.device.queue_for(engine, self.ordinal))?;
+        let mut batch = on_device.begin_batch(on_device.device.queue_for(kind, self.ordinal))?;
+        let commands = &mut batch.commands;
         match by_shader {
-            true if is_duplex => {
-                on_device
-                    .shaders()
-                    .record_duplex(&mut batch.commands, dst, src, volume)
-            }
-            true => on_device.shaders().record(
-                &mut batch.commands,
-                dst,
-                CopySource::Memory(src),
-                volume,
-            ),
-            false => engine::record(&mut batch.commands, dst, src, volume),
+            true if is_duplex => on_device.shaders().record_duplex(commands, &op),
+            true => on_device.shaders().record(commands, &op),
+            false => engine::record(commands, &op),
         }
         on_device.submit(batch).map(Some)
     }

@@ -1,4 +1,4 @@
-//! One stream's way onto the hardware queues.
+//! Recording and submitting one stream's commands.
 //!
 //! On one queue, barriers keep the order. Before work moves to another queue or to the CPU, the
 //! host waits for what is in flight; so no hardware queue ever waits.
@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::batch::CommandBatch;
+use super::copy_op::{CopyOp, CopySource};
 use super::lease::Lease;
-use super::resources::CommandBatch;
-use super::shape::Piece;
-use super::{ContextResources, CopySource};
+use super::resources::ContextResources;
 use crate::error::Result;
 use crate::vulkan::{CommandBuffer, QueueKind, SyncPoint};
 
@@ -17,6 +17,7 @@ const MAX_IN_FLIGHT: usize = 8;
 /// A longer submission would keep the device waiting while it is recorded.
 const MAX_COMMANDS: u32 = 128;
 
+/// Puts one stream's commands into batches, and submits those in the stream's order.
 pub struct Submitter {
     pub(super) resources: Arc<ContextResources>,
     /// Spreads streams over a device's queues.
@@ -26,6 +27,7 @@ pub struct Submitter {
     in_flight: VecDeque<SyncPoint>,
 }
 
+/// The batch that is being recorded.
 struct OpenBatch {
     device: usize,
     batch: Lease<CommandBatch>,
@@ -42,16 +44,16 @@ impl Submitter {
         }
     }
 
-    /// A frame for the next command, with `room` bytes left in its table.
-    pub(super) fn batch_for(
+    /// The batch in which to record the next command, with `room` bytes of scratch left.
+    pub fn batch_for(
         &mut self,
         device: usize,
-        engine: QueueKind,
+        kind: QueueKind,
         room: u64,
     ) -> Result<&mut CommandBatch> {
         let queue = self.resources.devices[device]
             .device
-            .queue_for(engine, self.ordinal);
+            .queue_for(kind, self.ordinal);
         let suits = |open: &mut OpenBatch| {
             (open.device, open.batch.queue()) == (device, queue)
                 && open.batch.room() >= room
@@ -61,7 +63,7 @@ impl Submitter {
             Some(open) => open,
             None => {
                 self.change_to(device, queue)?;
-                let batch = self.resources.devices[device].open(queue)?;
+                let batch = self.resources.devices[device].begin_batch(queue)?;
                 OpenBatch {
                     device,
                     batch,
@@ -74,44 +76,43 @@ impl Submitter {
         Ok(&mut open.batch)
     }
 
-    /// As `batch_for`, with a piece of a source that the device can use. Captured bytes go into the table.
-    pub(super) fn batch_for_source(
+    /// As `batch_for`, for the command of an op. A source to capture is copied into the batch, and
+    /// the op that is returned reads it from there.
+    pub(super) fn batch_for_op(
         &mut self,
         device: usize,
-        engine: QueueKind,
-        src: CopySource,
-        piece: &Piece,
-    ) -> Result<(&mut CommandBatch, CopySource)> {
-        let room = if let CopySource::Capture(_) = src {
-            CommandBatch::room_for(piece.volume.bytes())
-        } else {
-            0
+        kind: QueueKind,
+        op: &CopyOp,
+    ) -> Result<(&mut CommandBatch, CopyOp)> {
+        let (&CopySource::Capture(src), volume) = (op.src(), op.volume()) else {
+            return Ok((self.batch_for(device, kind, 0)?, *op));
         };
-        let batch = self.batch_for(device, engine, room)?;
-        let src = match src {
-            CopySource::Memory(src) => CopySource::Memory(src.at(piece)),
-            CopySource::Capture(src) => {
-                CopySource::Memory(batch.stage(src.at(piece), piece.volume))
-            }
-            pattern => pattern,
+        let batch = self.batch_for(device, kind, CommandBatch::room_for(volume.bytes()))?;
+        // SAFETY: the op vouches for its sides, and the scratch buffer lasts as long as the batch.
+        let staged = unsafe {
+            let src = CopySource::Memory(batch.stage(src, volume));
+            CopyOp::new(*op.dst(), src, volume)
         };
-        Ok((batch, src))
+        Ok((batch, staged))
     }
 
-    /// Submits commands that were recorded and ended elsewhere.
-    pub(super) fn submit(&mut self, device: usize, commands: &CommandBuffer) -> Result<()> {
+    /// Submits commands that were recorded elsewhere.
+    ///
+    /// # Safety
+    /// As for `Device::submit`.
+    pub unsafe fn submit(&mut self, device: usize, commands: &CommandBuffer) -> Result<()> {
         let queue = self.resources.devices[device]
             .device
             .queue_for(QueueKind::Compute, self.ordinal);
         self.change_to(device, queue)?;
-        self.in_flight.push_back(
-            self.resources.devices[device]
-                .device
-                .submit(queue, commands)?,
-        );
+        let device = &self.resources.devices[device].device;
+        // SAFETY: by this function's contract.
+        let sync_point = unsafe { device.submit(queue, commands) }?;
+        self.in_flight.push_back(sync_point);
         Ok(())
     }
 
+    /// Submits what is recorded, and waits until the next batch may go to this queue.
     fn change_to(&mut self, device: usize, queue: usize) -> Result<()> {
         self.flush()?;
         let device = &self.resources.devices[device].device;
@@ -141,8 +142,9 @@ impl Submitter {
         }
     }
 
-    /// Counts work that was submitted elsewhere, to the queue of what is in flight if anything is.
-    pub(super) fn adopt(&mut self, sync_point: SyncPoint) {
+    /// Makes work that the copy workers submitted the stream's latest. Anything that is still in
+    /// flight is on the same queue, before it.
+    pub(super) fn continue_from(&mut self, sync_point: SyncPoint) {
         self.in_flight.clear();
         self.in_flight.push_back(sync_point);
     }
@@ -156,7 +158,7 @@ impl Submitter {
             .try_for_each(|sync_point| sync_point.sleep())
     }
 
-    /// Submits what is recorded, and gives the ticket of all work so far unless that is done.
+    /// Submits what is recorded, and gives the sync point of all work so far, unless that is done.
     pub fn flush(&mut self) -> Result<Option<&SyncPoint>> {
         if let Some(open) = self.open.take() {
             self.in_flight

@@ -89,6 +89,7 @@ const BY_EXTENSION: [(&CStr, &str, &[Capability]); 11] = [
     ),
 ];
 
+/// What a SPIR-V module may declare on one device.
 pub struct SpirvSupport {
     pub version: (u8, u8),
     pub capabilities: Vec<Capability>,

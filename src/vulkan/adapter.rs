@@ -15,6 +15,7 @@ use crate::error::Result;
 /// Arguments are padded to this size at each launch, so more is not free.
 const MAX_ARGS_SIZE: u32 = 256;
 
+/// A usable `VkPhysicalDevice`, with what the library needs to know of it.
 pub struct Adapter {
     pub index: u32,
     pub name: String,
@@ -51,6 +52,7 @@ pub struct Adapter {
     pub(super) timestamp_period: f32,
 }
 
+/// A queue family.
 #[derive(Clone, Copy)]
 pub(super) struct Family {
     pub index: u32,

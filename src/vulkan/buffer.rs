@@ -26,8 +26,10 @@ const SPARSE_BLOCK: u64 = 2 << 30;
 /// How one device reaches a byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DeviceView {
+    /// The `VkBuffer`.
     pub buffer: u64,
     pub offset: u64,
+    /// Its device address, for shaders.
     pub address: u64,
 }
 
@@ -42,11 +44,14 @@ impl DeviceView {
     }
 }
 
+/// Memory behind a buffer: gpu-allocator's, or straight from `vkAllocateMemory`.
 enum BufferMemory {
     FromAllocator(Allocation),
+    /// With its size.
     FromDriver(vk::DeviceMemory, u64),
 }
 
+/// A `VkBuffer` and all the memory that is bound to it.
 pub struct Buffer {
     device: Arc<Device>,
     raw: vk::Buffer,
@@ -153,8 +158,11 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// Pins whole pages, which must stay mapped while the buffer lives.
-    pub fn import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
+    /// Pins whole pages.
+    ///
+    /// # Safety
+    /// They are mapped, and stay so for as long as work may use the buffer.
+    pub unsafe fn import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
         let alignment = device.adapter.import_alignment;
         if !(start | size).is_multiple_of(alignment) {
             return Err(unsupported!(
@@ -162,10 +170,14 @@ impl Buffer {
             ));
         }
         check_size(device, size, true)?;
-        Self::try_import(device, start, size).inspect_err(|_| recover_from_refusal(device))
+        // SAFETY: by this function's contract, and the range is aligned.
+        unsafe { Self::try_import(device, start, size) }
+            .inspect_err(|_| recover_from_refusal(device))
     }
 
-    fn try_import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
+    /// # Safety
+    /// As for `import`, and the range has the driver's alignment.
+    unsafe fn try_import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
         const HOST: HandleType = HandleType::HOST_ALLOCATION_EXT;
         let mut allowed = vk::MemoryHostPointerPropertiesEXT::default();
         let query = device
@@ -404,6 +416,7 @@ fn count_allocation(device: &Device, size: u64) {
 fn recover_from_refusal(device: &Arc<Device>) {
     let size = device.adapter.import_alignment.max(crate::os::page_size());
     if let Ok(page) = Mapping::anywhere(size, 0, Contents::Private) {
-        drop(Buffer::try_import(device, page.start(), size));
+        // SAFETY: the mapping starts on a huge page, and outlives the import.
+        drop(unsafe { Buffer::try_import(device, page.start(), size) });
     }
 }

@@ -12,10 +12,12 @@ use crate::error::Result;
 /// Offsets into two buffers, and a size.
 pub type CopyRegion = vk::BufferCopy;
 
+/// A `VkCommandBuffer` in a pool of its own, so that any thread can record it.
 pub struct CommandBuffer {
     device: Arc<Device>,
     pool: vk::CommandPool,
     pub(super) raw: vk::CommandBuffer,
+    is_recording: bool,
 }
 
 impl CommandBuffer {
@@ -33,6 +35,7 @@ impl CommandBuffer {
             device: device.clone(),
             pool,
             raw: vk::CommandBuffer::null(),
+            is_recording: false,
         };
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(pool)
@@ -43,12 +46,14 @@ impl CommandBuffer {
         Ok(commands)
     }
 
-    /// Forgets what was recorded before, which must be done. Every method below needs this first.
+    /// Forgets what was recorded before, and starts recording. The methods below panic without it.
     pub fn begin(&mut self) -> Result<()> {
         let device = &self.device;
         let info = vk::CommandBufferBeginInfo::default()
             .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
-        // SAFETY: the pool is this value's alone, and its buffer is not pending.
+        self.is_recording = false;
+        // SAFETY: the pool is this value's alone, and by the contract of `Device::submit` its
+        // buffer is not pending.
         unsafe {
             device.check(
                 "vkResetCommandPool",
@@ -57,31 +62,40 @@ impl CommandBuffer {
             device.check(
                 "vkBeginCommandBuffer",
                 device.raw.begin_command_buffer(self.raw, &info),
-            )
+            )?;
         }
+        self.is_recording = true;
+        Ok(())
     }
 
     pub fn end(&mut self) -> Result<()> {
         self.barrier(Stage::HOST, Access::HOST_READ | Access::HOST_WRITE);
+        self.is_recording = false;
         // SAFETY: the buffer is recording.
         self.device.check("vkEndCommandBuffer", unsafe {
             self.device.raw.end_command_buffer(self.raw)
         })
     }
 
-    /// `regions` lie inside the buffers, and do not overlap.
-    pub fn copy(&mut self, dst: u64, src: u64, regions: &[CopyRegion]) {
+    /// # Safety
+    /// `dst` and `src` are buffers of this device that last until the commands are done. `regions`
+    /// lie inside them, and do not overlap.
+    pub unsafe fn copy(&mut self, dst: u64, src: u64, regions: &[CopyRegion]) {
         self.after_earlier_work();
         let (dst, src) = (vk::Buffer::from_raw(dst), vk::Buffer::from_raw(src));
         // SAFETY: the buffer is recording, and the caller vouches for the regions.
         unsafe { self.device.raw.cmd_copy_buffer(self.raw, src, dst, regions) };
     }
 
-    /// The size of `args` is a multiple of four, and the counts are within the device's limits.
-    pub fn dispatch(&mut self, pipeline: &Pipeline, args: &[u8], [x, y, z]: [u32; 3]) {
+    /// # Safety
+    /// This is a compute command buffer. The size of `args` is a multiple of four; it and the counts
+    /// are within the device's limits. The pipeline, and the memory that the shader touches, last
+    /// until the commands are done.
+    pub unsafe fn dispatch(&mut self, pipeline: &Pipeline, args: &[u8], [x, y, z]: [u32; 3]) {
         self.after_earlier_work();
         let device = &self.device;
-        // SAFETY: the buffer is recording for a compute queue, and the pipeline has this layout.
+        // SAFETY: the buffer is recording, every pipeline has this layout, and the caller vouches
+        // for the rest.
         unsafe {
             device
                 .raw
@@ -97,6 +111,7 @@ impl CommandBuffer {
         }
     }
 
+    /// For a compute command buffer of a device with timestamps.
     pub fn timestamp(&mut self, stamp: &Timestamp) {
         self.after_earlier_work();
         let (pool, index) = stamp.query;
@@ -125,6 +140,7 @@ impl CommandBuffer {
     }
 
     fn barrier(&mut self, stage: Stage, access: Access) {
+        assert!(self.is_recording, "a command buffer is not recording");
         let barrier = vk::MemoryBarrier::default()
             .src_access_mask(Access::MEMORY_WRITE)
             .dst_access_mask(access);
@@ -145,7 +161,7 @@ impl CommandBuffer {
 
 impl Drop for CommandBuffer {
     fn drop(&mut self) {
-        // SAFETY: the buffer is not pending.
+        // SAFETY: by the contract of `Device::submit`, the buffer is not pending.
         unsafe { self.device.raw.destroy_command_pool(self.pool, None) };
     }
 }

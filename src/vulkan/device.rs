@@ -18,13 +18,14 @@ use super::timestamp::Queries;
 use super::{Adapter, Named, RequestedFeatures};
 use crate::error::{Result, failure};
 use crate::health::Health;
+use crate::invariants::Rank;
 use crate::sync::Mutex;
 
 /// Loaders before 1.3.250 or so walk their list of devices without a lock while they look up a
 /// device's functions, so devices are made and destroyed one at a time.
-static DEVICE_LIST: std::sync::Mutex<()> = std::sync::Mutex::new(());
+static DEVICE_LIST: Mutex<()> = Mutex::new(Rank::DeviceList, ());
 
-/// A part of a device that runs commands.
+/// What a queue is for. A device without copy engines has compute queues serve all three.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum QueueKind {
     Compute,
@@ -32,6 +33,7 @@ pub enum QueueKind {
     Download,
 }
 
+/// A `VkDevice` and its queues. Each context has its own.
 pub struct Device {
     /// Where it stands in its context.
     pub position: usize,
@@ -48,7 +50,7 @@ pub struct Device {
     pub(super) host_import: ash::ext::external_memory_host::Device,
     pub(super) export: ash::khr::external_memory_fd::Device,
     pub(super) allocator: ManuallyDrop<Mutex<Allocator>>,
-    /// Every kernel's: push constants only.
+    /// The layout of every pipeline: push constants only.
     pub(super) layout: vk::PipelineLayout,
     /// The compute queues, then those of the copy engines.
     pub(super) queues: Vec<Queue>,
@@ -101,11 +103,11 @@ impl Device {
             host_import: ash::ext::external_memory_host::Device::new(instance, &raw),
             export: ash::khr::external_memory_fd::Device::new(instance, &raw),
             raw,
-            allocator: ManuallyDrop::new(Mutex::new(allocator)),
+            allocator: ManuallyDrop::new(Mutex::new(Rank::Allocator, allocator)),
             layout: vk::PipelineLayout::null(),
             queues: Vec::new(),
             compute_queues: compute.1 as usize,
-            queries: Mutex::default(),
+            queries: Mutex::new(Rank::Queries, Queries::default()),
             _grant: grant,
         };
         drop(listing);
@@ -130,9 +132,9 @@ impl Device {
         self.adapter.flags() & !self.disabled & flag != 0
     }
 
-    /// The index of the queue that serves `engine` for the stream with this ordinal.
-    pub fn queue_for(&self, engine: QueueKind, ordinal: usize) -> usize {
-        match (engine, self.queues.len() - self.compute_queues) {
+    /// The index of the queue that serves `kind` for the stream with this ordinal.
+    pub fn queue_for(&self, kind: QueueKind, ordinal: usize) -> usize {
+        match (kind, self.queues.len() - self.compute_queues) {
             (QueueKind::Compute, _) | (_, 0) => ordinal % self.compute_queues,
             (QueueKind::Upload, _) => self.compute_queues,
             (QueueKind::Download, _) => self.queues.len() - 1,
@@ -156,7 +158,8 @@ impl Device {
             .collect()
     }
 
-    /// Whether there is room for one more import. The rest is kept for what cannot be staged.
+    /// Whether a registration may import more. Half of the driver's limit on allocations is kept for
+    /// memory that, unlike a registration, cannot be staged instead.
     pub fn has_room_to_import(&self) -> bool {
         self.live_allocations.load(Relaxed) < self.adapter.max_allocation_count / 2
     }

@@ -10,9 +10,13 @@ use super::Adapter;
 use super::instance::Instance;
 use crate::error::{Result, invalid, unsupported};
 
+/// The features of Vulkan 1.1.
 type V11 = vk::PhysicalDeviceVulkan11Features<'static>;
+/// The features of Vulkan 1.2.
 type V12 = vk::PhysicalDeviceVulkan12Features<'static>;
+/// The features of Vulkan 1.3.
 type V13 = vk::PhysicalDeviceVulkan13Features<'static>;
+/// The features of `VK_EXT_shader_atomic_float`.
 type AtomicFloat = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>;
 
 const HEADER_SIZE: usize = size_of::<vk::BaseOutStructure>();

@@ -1,16 +1,18 @@
 //! The process's one Vulkan instance, made at the first call that needs a device.
 
 use ash::vk;
-use once_cell::sync::OnceCell;
 
 use super::{Adapter, Named};
 use crate::error::{Result, no_device};
+use crate::invariants::Rank;
 use crate::log::log;
 use crate::os;
+use crate::sync::OnceCell;
 
 const DRIVER_ADVICE: &str =
     "install your GPU's Vulkan driver, or mesa-vulkan-drivers for a software device";
 
+/// The loader and the `VkInstance`.
 pub struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
@@ -19,8 +21,8 @@ pub struct Instance {
 
 /// The usable devices, best first. There is at least one. A failure is tried again by the next call.
 pub fn adapters() -> Result<&'static [Adapter]> {
-    static INSTANCE: OnceCell<Instance> = OnceCell::new();
-    static ADAPTERS: OnceCell<Vec<Adapter>> = OnceCell::new();
+    static INSTANCE: OnceCell<Instance> = OnceCell::new(Rank::Instance);
+    static ADAPTERS: OnceCell<Vec<Adapter>> = OnceCell::new(Rank::Instance);
     os::process::watch_forks();
     let instance = INSTANCE.get_or_try_init(Instance::create)?;
     Ok(ADAPTERS.get_or_try_init(|| instance.enumerate())?)

@@ -6,7 +6,7 @@ use vkferry_abi::*;
 const MAPPABLE: Property =
     Property::from_raw(Property::HOST_VISIBLE.as_raw() | Property::HOST_COHERENT.as_raw());
 
-/// What memory is for.
+/// Where a buffer's memory should lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Placement {
     /// The device's own; mapped if that costs nothing.
@@ -19,6 +19,7 @@ pub enum Placement {
     Host,
 }
 
+/// A physical device's memory types and heaps.
 pub struct MemoryTypes {
     /// The index, properties and heap of each ordinary type.
     types: Vec<(u32, Property, usize)>,

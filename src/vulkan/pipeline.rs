@@ -9,14 +9,16 @@ use vkferry_abi::VkfConstant;
 use super::Device;
 use crate::error::Result;
 
+/// A compute `VkPipeline`, with the layout that all of a device's share.
 pub struct Pipeline {
     device: Arc<Device>,
     pub(super) raw: vk::Pipeline,
 }
 
 impl Pipeline {
-    /// The module is the library's own, or has passed `kernel::inspect`.
-    pub fn new(
+    /// # Safety
+    /// The module is valid SPIR-V that the device can run, with this entry point and no descriptors.
+    pub unsafe fn new(
         device: &Arc<Device>,
         spirv: &[u32],
         entry_point: &CStr,
@@ -41,7 +43,7 @@ impl Pipeline {
             .data(&data);
 
         let info = vk::ShaderModuleCreateInfo::default().code(spirv);
-        // SAFETY: the module is trusted.
+        // SAFETY: by this function's contract.
         let module = device.check("vkCreateShaderModule", unsafe {
             device.raw.create_shader_module(&info, None)
         })?;

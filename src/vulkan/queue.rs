@@ -10,14 +10,17 @@ use ash::vk;
 use super::{CommandBuffer, Device, Named};
 use crate::error::{Result, failure};
 use crate::health::WATCH_INTERVAL;
+use crate::invariants::Rank;
 use crate::sync::{self, Mutex};
 
-/// A GPU's answer often comes sooner than a sleeping thread would wake.
+/// How long a wait polls. A GPU's answer often comes sooner than a sleeping thread would wake.
 const SPIN_TIME: Duration = Duration::from_micros(1000);
-/// The driver's own wait can wake half a millisecond late, which matters for work this short.
+/// How long it then polls between naps, before it sleeps in the driver. The driver can wake it half
+/// a millisecond late, which matters for work this short.
 const NAP_TIME: Duration = Duration::from_millis(50);
 const NAP: Duration = Duration::from_micros(20);
 
+/// A `VkQueue`, and the timeline semaphore that counts its submissions.
 pub(super) struct Queue {
     /// The handle, and the number of submissions.
     handle: Mutex<(vk::Queue, u64)>,
@@ -34,7 +37,7 @@ impl Queue {
         // SAFETY: the device was made with this queue, and with timeline semaphores.
         unsafe {
             Ok(Self {
-                handle: Mutex::new((device.get_device_queue(family, index), 0)),
+                handle: Mutex::new(Rank::Queue, (device.get_device_queue(family, index), 0)),
                 timeline: device
                     .create_semaphore(&info, None)
                     .named("vkCreateSemaphore")?,
@@ -44,7 +47,8 @@ impl Queue {
     }
 }
 
-/// One submission. It completes after every earlier one of its queue.
+/// The end of one submission, as a value of its queue's timeline. It is done only after every
+/// earlier one of that queue.
 #[derive(Clone)]
 pub struct SyncPoint {
     device: Arc<Device>,
@@ -53,8 +57,16 @@ pub struct SyncPoint {
 }
 
 impl Device {
-    /// Submits ended commands. A failure loses the context.
-    pub fn submit(self: &Arc<Self>, queue: usize, commands: &CommandBuffer) -> Result<SyncPoint> {
+    /// A failure loses the context.
+    ///
+    /// # Safety
+    /// The commands are ended, for this queue's family, and not yet submitted. They are neither
+    /// begun again nor dropped until the sync point is done or, after a loss, the device is idle.
+    pub unsafe fn submit(
+        self: &Arc<Self>,
+        queue: usize,
+        commands: &CommandBuffer,
+    ) -> Result<SyncPoint> {
         let buffers = [commands.raw];
         let _activity = self.health.begin()?;
         self.submits.fetch_add(1, Ordering::Relaxed);
@@ -63,7 +75,7 @@ impl Device {
                 .command_buffers(&buffers)
                 .signal_semaphores(signal)
                 .push_next(values);
-            // SAFETY: the queue is locked, and the commands are kept until the ticket is done.
+            // SAFETY: the queue is locked, and the caller vouches for the commands.
             unsafe { self.raw.queue_submit(handle, &[info], vk::Fence::null()) }
                 .named("vkQueueSubmit")
         })
@@ -107,6 +119,7 @@ impl Device {
         sync_point.wait()
     }
 
+    /// Calls `enqueue` with the queue locked, and with the timeline and the value that it must signal.
     fn signal_after(
         self: &Arc<Self>,
         queue: usize,
@@ -129,7 +142,7 @@ impl Device {
         })
     }
 
-    /// The ticket of all that a queue has been given.
+    /// The sync point of all that a queue has been given.
     pub fn latest(self: &Arc<Self>, queue: usize) -> SyncPoint {
         let value = self.queues[queue].handle.lock().1;
         SyncPoint {

@@ -19,7 +19,7 @@ const MAX_CHANNELS: u32 = 200;
 
 static CHANNELS: AtomicU32 = AtomicU32::new(0);
 
-/// Given back on drop.
+/// How many queues of each sort a device may have. Its channels are given back on drop.
 pub struct QueueGrant {
     pub compute: u32,
     pub copy: u32,

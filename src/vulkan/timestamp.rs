@@ -9,12 +9,14 @@ use crate::error::Result;
 
 const QUERIES_PER_POOL: u32 = 256;
 
+/// A device's timestamp query pools, and their queries that no `Timestamp` has.
 #[derive(Default)]
 pub(super) struct Queries {
     pub pools: Vec<vk::QueryPool>,
     free: Vec<(vk::QueryPool, u32)>,
 }
 
+/// One query, into which a command buffer writes the device's clock.
 pub struct Timestamp {
     device: Arc<Device>,
     pub(super) query: (vk::QueryPool, u32),

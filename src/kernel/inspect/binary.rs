@@ -51,6 +51,7 @@ fn header_is_cut(size: usize) -> Error {
     )
 }
 
+/// What the checks need of a module's first five words.
 pub struct Header {
     pub version: (u8, u8),
     /// Every id is above 0 and below this.
@@ -84,6 +85,7 @@ impl Header {
     }
 }
 
+/// One instruction of a module.
 #[derive(Clone, Copy)]
 pub struct Instruction<'a> {
     /// Its position in the module, in words.

@@ -13,12 +13,14 @@ use super::binary::Instruction;
 use super::module::Module;
 use crate::error::{Result, invalid};
 
+/// A declared type, and its size in bytes.
 #[derive(Clone, Copy, Default)]
 struct Type {
     size: u64,
     shape: Shape,
 }
 
+/// What the checks need to know of a type beyond its size.
 #[derive(Clone, Copy, Default)]
 enum Shape {
     #[default]
@@ -63,6 +65,7 @@ impl Scalar {
     }
 }
 
+/// A module's types, constants and global variables, by id.
 #[derive(Default)]
 pub struct Globals<'a> {
     types: HashMap<Id, Type>,

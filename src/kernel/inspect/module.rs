@@ -9,12 +9,14 @@ use super::binary::{self, Header, Instruction};
 use super::operands::{self, Defines};
 use crate::error::{Result, invalid};
 
+/// An `OpEntryPoint`.
 pub struct EntryPoint {
     pub model: u32,
     pub function: Id,
     pub name: String,
 }
 
+/// The functions that a function calls, and the global variables that it names.
 #[derive(Default)]
 struct Function {
     calls: Vec<Id>,
@@ -22,6 +24,7 @@ struct Function {
     has_body: bool,
 }
 
+/// A module that is whole, indexed for the checks.
 #[derive(Default)]
 pub struct Module<'a> {
     pub version: (u8, u8),

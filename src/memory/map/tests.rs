@@ -17,7 +17,7 @@ fn host_chunk(start: u64, size: u64) -> Arc<Chunk> {
 
 #[test]
 fn a_range_must_stay_inside_its_allocation() {
-    let (map, chunk) = (AddressMap::default(), host_chunk(BASE, 4096));
+    let (map, chunk) = (AddressMap::new(), host_chunk(BASE, 4096));
     chunk.occupancy.insert(256, 100);
     map.insert(chunk);
     let status = |offset, size| {
@@ -37,7 +37,7 @@ proptest! {
     fn registrations_are_exact_to_the_byte(
         steps in prop::collection::vec((0..12_u64, 0..16_u64, any::<bool>()), 1..30)
     ) {
-        let map = AddressMap::default();
+        let map = AddressMap::new();
         let mut model: Vec<(Range<u64>, bool)> = Vec::new();
         for (offset, size, read_only) in steps {
             let start = BASE + offset * 3;

@@ -38,7 +38,7 @@ impl Model {
         self.pool.reclaim(false);
         let reused = self
             .pool
-            .take_pending(stream, size, alignment, PendingSearch::Close);
+            .take_pending(stream, size, alignment, PendingSearch::All);
         let block = reused
             .or_else(|| self.pool.take(size, alignment))
             .unwrap_or_else(|| {
@@ -124,6 +124,16 @@ proptest! {
         }
         prop_assert!(model.peak_reserved <= with_slack(model.pool.peak) + MAX_SLAB);
     }
+}
+
+#[test]
+fn a_pending_free_serves_its_stream_once() {
+    let mut model = Model::new();
+    model.allocate(1000, 256, 0);
+    let freed = model.live[0];
+    model.free(0, Some(Some(0)));
+    let mut take = || model.pool.take_pending(0, 1000, 256, PendingSearch::Recent);
+    assert_eq!([take(), take()], [Some(freed), None]);
 }
 
 #[test]

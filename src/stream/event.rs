@@ -1,24 +1,26 @@
-//! What a `VkfEvent` stands for.
+//! Events.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_DEVICE_TIMESTAMPS;
 
-use super::queue::WaitUntil;
-use super::{Context, StreamHandle};
+use super::{Stream, StreamPoint, WaitUntil, forbid_in_callback};
 use crate::error::{Result, invalid, unsupported};
-use crate::stream::{StreamPoint, forbid_in_callback};
+use crate::invariants::Rank;
+use crate::schedule::Work;
 use crate::sync::Mutex;
-use crate::transfer::Work;
+use crate::transfer::ContextResources;
 use crate::vulkan::Timestamp;
 
+/// What a `VkfEvent` stands for: a name for the point at which it was last recorded.
 pub struct Event {
-    context: Arc<Context>,
+    resources: Arc<ContextResources>,
     is_timed: bool,
     latest: Mutex<Option<EventRecord>>,
 }
 
+/// One record of an event. A timed event has a timestamp that is taken just before the point.
 #[derive(Clone)]
 struct EventRecord {
     point: StreamPoint,
@@ -26,12 +28,12 @@ struct EventRecord {
 }
 
 impl Event {
-    pub fn new(context: &Arc<Context>, is_timed: bool) -> Result<Self> {
-        context.resources.check()?;
+    pub fn new(resources: &Arc<ContextResources>, is_timed: bool) -> Result<Self> {
+        resources.check()?;
         Ok(Self {
-            context: context.clone(),
+            resources: resources.clone(),
             is_timed,
-            latest: Mutex::default(),
+            latest: Mutex::new(Rank::Event, None),
         })
     }
 
@@ -39,20 +41,20 @@ impl Event {
         self.latest.lock().clone()
     }
 
-    fn check_context(&self, other: &Context) -> Result<()> {
-        match self.context.id == other.id {
+    fn check_context(&self, other: &Arc<ContextResources>) -> Result<()> {
+        match Arc::ptr_eq(&self.resources, other) {
             true => Ok(()),
             false => Err(invalid!("the event belongs to another context")),
         }
     }
 
-    pub fn record(&self, queue: &StreamHandle) -> Result<()> {
-        self.check_context(&queue.context)?;
+    pub fn record(&self, stream: &Arc<Stream>) -> Result<()> {
+        self.check_context(&stream.resources)?;
         let stamp = self
             .is_timed
-            .then(|| self.context.unless_lost(|| self.new_stamp(queue)))
+            .then(|| self.resources.unless_lost(|| self.new_stamp(stream)))
             .transpose()?;
-        let mut guard = queue.stream.enter()?;
+        let mut guard = stream.enter()?;
         if let Some(stamp) = &stamp {
             guard.push_work(Work::Timestamp(stamp.clone()));
         }
@@ -60,11 +62,11 @@ impl Event {
             point: guard.record(),
             stamp,
         });
-        self.context.leave(guard, WaitUntil::No)
+        guard.finish(WaitUntil::Enqueued)
     }
 
-    fn new_stamp(&self, queue: &StreamHandle) -> Result<Arc<Timestamp>> {
-        let on_device = &self.context.resources.devices[queue.device()];
+    fn new_stamp(&self, stream: &Arc<Stream>) -> Result<Arc<Timestamp>> {
+        let on_device = &self.resources.devices[stream.device];
         if !on_device.device.has(VKF_DEVICE_TIMESTAMPS) {
             return Err(unsupported!(
                 "{} has no timestamps, which VKF_EVENT_TIMING needs",
@@ -76,18 +78,18 @@ impl Event {
     }
 
     /// Makes the stream's later work wait for the latest record.
-    pub fn order_before(&self, queue: &StreamHandle) -> Result<()> {
-        self.check_context(&queue.context)?;
+    pub fn make_stream_wait(&self, stream: &Arc<Stream>) -> Result<()> {
+        self.check_context(&stream.resources)?;
         let latest = self.latest();
-        let mut guard = queue.stream.enter()?;
+        let mut guard = stream.enter()?;
         latest
             .iter()
             .for_each(|record| guard.wait_for(&record.point));
-        self.context.leave(guard, WaitUntil::No)
+        guard.finish(WaitUntil::Enqueued)
     }
 
     pub fn is_done(&self) -> Result<bool> {
-        self.context.resources.check()?;
+        self.resources.check()?;
         self.latest()
             .map_or(Ok(true), |record| record.point.query())
     }
@@ -97,20 +99,20 @@ impl Event {
             return self.is_done();
         }
         forbid_in_callback("waiting for an event")?;
-        self.context.resources.check()?;
+        self.resources.check()?;
         match (
             self.latest(),
             timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
         ) {
             (None, _) => Ok(true),
             (Some(record), None) => record.point.wait().map(|()| true),
-            (Some(record), deadline) => record.point.watch(deadline),
+            (Some(record), deadline) => record.point.wait_passively(deadline),
         }
     }
 
     /// `None` while either record is pending.
     pub fn nanoseconds_since(&self, start: &Self) -> Result<Option<i64>> {
-        self.check_context(&start.context)?;
+        self.check_context(&start.resources)?;
         let timed_record = |event: &Self, name: &str| match event.latest() {
             _ if !event.is_timed => Err(invalid!(
                 "the {name} event was made without VKF_EVENT_TIMING"
@@ -130,7 +132,7 @@ impl Event {
             ));
         }
         let are_done = start.0.query()? && end.0.query()?;
-        self.context.unless_lost(|| {
+        self.resources.unless_lost(|| {
             are_done
                 .then(|| end.1.nanoseconds_since(&start.1))
                 .transpose()

@@ -1,15 +1,15 @@
-//! A copy or set as the caller states it, and its way to orders.
+//! The general path of a copy or set: a `Command` is resolved, and pushed as one or more `CopyOp`s.
 
 use smallvec::smallvec;
 
-use super::queue::WaitUntil;
+use super::{EnqueueGuard, EnqueueOptions, WaitUntil, forbid_in_callback};
 use crate::error::{Result, invalid};
 use crate::memory::{AddressMap, Allocation, Lookup, Segment, Segments};
-use crate::stream::{EnqueueGuard, forbid_in_callback};
 use crate::transfer::route::SMALL;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
 use crate::transfer::{CopyOp, CopySource, Endpoint};
 
+/// A copy or set as the caller states it. Its geometry is checked, but not its pointers.
 #[derive(Clone, Copy)]
 pub enum Command {
     Copy {
@@ -27,27 +27,19 @@ pub enum Command {
 /// One side of a command that has been looked up.
 pub struct ResolvedSide {
     pub at: Pitched,
-    /// For managed memory, the host's copy until the caller picks another.
+    /// The memory from its first byte to its last. For managed memory this is the host's copy,
+    /// until `managed/` puts another in its place.
     pub segments: Segments,
-    pub allocation: Option<Allocation>,
+    allocation: Option<Allocation>,
     is_all_pageable: bool,
 }
 
 /// A command that has work to do, and whose pointers are good.
-pub struct Resolved {
+pub struct ResolvedCommand {
     pub dst: ResolvedSide,
     pub src: Option<ResolvedSide>,
     pattern: Pattern,
     pub volume: Volume,
-}
-
-/// What a command may do within its call.
-#[derive(Clone, Copy)]
-pub struct EnqueueOptions {
-    /// Read a small pageable source.
-    pub captures: bool,
-    /// Do all its work, if the stream is idle.
-    pub runs_at_once: bool,
 }
 
 impl Command {
@@ -68,8 +60,8 @@ impl Command {
         }
     }
 
-    /// `None` if there is nothing to do.
-    pub(super) fn resolve(&self, map: &AddressMap) -> Result<Option<Resolved>> {
+    /// Looks both sides up, and checks them. `None` if there is nothing to do.
+    pub fn resolve(&self, map: &AddressMap) -> Result<Option<ResolvedCommand>> {
         let (mut dst, mut src, pattern, volume) = match *self {
             Self::Copy { dst, src, volume } => (dst, Some(src), Pattern::byte(0), volume),
             Self::Set {
@@ -103,7 +95,7 @@ impl Command {
                 "the sides of a copy of {bytes} bytes from {src:#x} to {dst:#x} overlap"
             ));
         }
-        Ok(Some(Resolved {
+        Ok(Some(ResolvedCommand {
             dst,
             src,
             pattern,
@@ -123,7 +115,8 @@ impl ResolvedSide {
             Lookup::Foreign(segments) => (segments, None),
         };
         let is_all_pageable = segments.iter().all(|segment| segment.pageable);
-        // Rows are not split between stretches: the CPU reaches them all.
+        // A pitched side that spans several segments is treated as unpinned as a whole, which
+        // spares splitting its rows: the CPU reaches every segment.
         if segments.len() > 1 && !volume.is_linear() {
             let pageable = segments.iter().any(|segment| segment.pageable);
             segments = smallvec![Segment {
@@ -147,12 +140,17 @@ impl ResolvedSide {
             .filter(|allocation| allocation.is_managed())
     }
 
+    /// The device in whose own memory it lies.
+    pub fn owner(&self) -> Option<usize> {
+        self.segments[0].owner().map(usize::from)
+    }
+
     fn has_pageable(&self) -> bool {
         self.segments.iter().any(|segment| segment.pageable)
     }
 }
 
-impl Resolved {
+impl ResolvedCommand {
     pub fn sides(&self) -> impl Iterator<Item = &ResolvedSide> {
         std::iter::once(&self.dst).chain(&self.src)
     }
@@ -162,83 +160,91 @@ impl Resolved {
     }
 
     fn is_captured(&self, options: EnqueueOptions) -> bool {
-        options.captures
+        options.may_capture
             && self.volume.bytes() <= SMALL
             && self.src.as_ref().is_some_and(|src| src.is_all_pageable)
             && !self.dst.has_pageable()
     }
 
-    /// How long the call must wait for the command. A callback's must not.
+    /// The device at which it acts if it has no stream: that of its managed memory, or else of its
+    /// device memory.
+    pub fn home_device(&self) -> usize {
+        let managed = self.sides().find_map(ResolvedSide::managed);
+        let home = managed.map(|allocation| allocation.chunk.class.device);
+        home.or_else(|| self.sides().find_map(ResolvedSide::owner))
+            .unwrap_or(0)
+    }
+
+    /// How long the call must wait, so that no pageable byte is touched after it returns. It fails
+    /// in a callback, which must not wait.
     pub fn wait_until(&self, options: EnqueueOptions) -> Result<WaitUntil> {
         if !self.sides().any(ResolvedSide::has_pageable) || self.is_captured(options) {
-            return Ok(WaitUntil::No);
+            return Ok(WaitUntil::Enqueued);
         }
         forbid_in_callback("a copy or set with pageable memory")?;
-        let is_whole = self.sides().all(|side| side.segments.len() == 1);
-        Ok(if is_whole {
-            WaitUntil::UntilIssued
-        } else {
-            WaitUntil::UntilDone
+        Ok(match self.is_one_op() {
+            true => WaitUntil::Issued,
+            // The device may do the registered parts, and the caller expects the whole to be over.
+            false => WaitUntil::Done,
         })
     }
 
-    /// Enqueues an order for each part that lies in one stretch on both sides.
-    pub fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
-        if self.sides().all(|side| side.segments.len() == 1) {
+    fn is_one_op(&self) -> bool {
+        self.sides().all(|side| side.segments.len() == 1)
+    }
+
+    /// Enqueues an op for each part that lies in one segment on both sides.
+    ///
+    /// # Safety
+    /// It was resolved while `guard` was held. A managed side has a recorded use, and the call waits
+    /// as long as `wait_until` says. `crate::invariants` tells why that is enough.
+    pub unsafe fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
+        let op_at = |offset, dst: &Segment, src: Option<&Segment>, volume| {
+            let (dst, src) = self.endpoints(offset, dst, src, options);
+            // SAFETY: the volume lies in these segments, which are valid by this function's contract.
+            unsafe { CopyOp::new(dst, src, volume) }
+        };
+        if self.is_one_op() {
             let src = self.src.as_ref().map(|src| &src.segments[0]);
-            let op = self.op(&self.dst.segments[0], src, 0, self.volume, options);
-            return if options.runs_at_once {
-                guard.run_or_push(&op)
-            } else {
-                guard.push(&op)
-            };
+            return guard.run_or_push(&op_at(0, &self.dst.segments[0], src, self.volume), options);
         }
+        // Only a linear side has several segments.
         guard.all_or_none(|guard| {
             let mut offset = 0;
             while offset < self.volume.width {
-                let (dst, src) = (
-                    rest_at(&self.dst, offset),
-                    self.src.as_ref().map(|src| rest_at(src, offset)),
-                );
+                let dst = rest_at(&self.dst, offset);
+                let src = self.src.as_ref().map(|src| rest_at(src, offset));
                 let size = src.as_ref().map_or(dst.size, |src| src.size.min(dst.size));
-                guard.push(&self.op(&dst, src.as_ref(), offset, Volume::linear(size), options))?;
+                guard.push(&op_at(offset, &dst, src.as_ref(), Volume::linear(size)))?;
                 offset += size;
             }
             Ok(())
         })
     }
 
-    fn op(
+    /// The sides of the op that starts `offset` bytes into the command, at these segments.
+    fn endpoints(
         &self,
+        offset: u64,
         dst: &Segment,
         src: Option<&Segment>,
-        offset: u64,
-        volume: Volume,
         options: EnqueueOptions,
-    ) -> CopyOp {
-        let (place, from) = dst.copy_places(src.unwrap_or(dst));
-        let src = match self.src.as_ref().map(|side| Endpoint {
-            place: from,
+    ) -> (Endpoint, CopySource) {
+        let endpoint = |place, side: &ResolvedSide| Endpoint {
+            place,
             pitch: side.at.pitch,
-        }) {
-            Some(end) if self.is_captured(options) => CopySource::Capture(end),
-            Some(end) => CopySource::Memory(end),
+        };
+        let (to, from) = dst.copy_places(src.unwrap_or(dst));
+        let src = match &self.src {
+            Some(src) if self.is_captured(options) => CopySource::Capture(endpoint(from, src)),
+            Some(src) => CopySource::Memory(endpoint(from, src)),
             None => CopySource::Pattern(self.pattern.advanced(offset)),
         };
-        let dst = Endpoint {
-            place,
-            pitch: self.dst.at.pitch,
-        };
-        CopyOp {
-            dst,
-            src,
-            volume,
-            cause: None,
-        }
+        (endpoint(to, &self.dst), src)
     }
 }
 
-/// What is left of the stretch that holds a side's byte `offset`.
+/// What is left of the segment that holds a side's byte `offset`.
 fn rest_at(side: &ResolvedSide, offset: u64) -> Segment {
     let pointer = side.segments[0].pointer + offset;
     let segment = &side.segments[side

@@ -1,0 +1,40 @@
+//! What a `VkfStream` stands for.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Context;
+use crate::kernel::LaunchTarget;
+use crate::stream::Stream;
+
+/// A caller's stream, with the context that its calls need. It is aligned so that the reference
+/// counts of different threads' streams share no cache line.
+#[repr(align(128))]
+pub struct StreamHandle {
+    pub context: Arc<Context>,
+    pub(super) stream: Arc<Stream>,
+}
+
+impl StreamHandle {
+    pub fn launch_target(&self) -> LaunchTarget<'_> {
+        LaunchTarget {
+            stream: &self.stream,
+            map: &self.context.heap.map,
+            managed: &self.context.managed,
+        }
+    }
+
+    /// Refuses new work on the stream. What is pending still runs.
+    pub fn destroy(&self) {
+        self.context.streams.destroy(&self.stream);
+    }
+}
+
+impl Deref for StreamHandle {
+    type Target = Arc<Stream>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Stream> {
+        &self.stream
+    }
+}

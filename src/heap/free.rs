@@ -1,0 +1,111 @@
+//! Freeing, which never waits. It has three steps, whose order `crate::invariants` explains:
+//! `unpublish` the allocation, collect the work that may still use it, and `put` its block into
+//! the pool with that work as its fence.
+
+use std::sync::Arc;
+
+use super::Heap;
+use crate::error::{Result, invalid};
+use crate::memory::{Block, Chunk, MemoryClass, MemoryKind};
+use crate::stream::{Stream, WaitSet};
+
+/// The block of an allocation that no look-up finds any more, so that no new work can use it.
+pub struct Unpublished {
+    pub class: MemoryClass,
+    pub block: Block,
+}
+
+impl Heap {
+    /// The chunk of a pointer that is to be freed.
+    pub fn chunk_to_free(&self, pointer: u64) -> Result<Arc<Chunk>> {
+        self.map.chunk_at(pointer).ok_or_else(|| {
+            invalid!("{pointer:#x} is not an allocation of this context, or is already freed")
+        })
+    }
+
+    /// Frees memory of any kind but managed, behind the work of `stream`, or else of all streams.
+    pub fn free(
+        &self,
+        chunk: Arc<Chunk>,
+        pointer: u64,
+        stream: Option<&Arc<Stream>>,
+    ) -> Result<()> {
+        let freed = self.unpublish(&chunk, pointer)?;
+        // Whoever takes the chunk out of its pool next expects its memory to go with it.
+        drop(chunk);
+        let fence = self.possible_users(&freed, stream);
+        self.put(
+            freed.class,
+            freed.block,
+            fence,
+            stream.map(|stream| stream.id),
+        );
+        Ok(())
+    }
+
+    /// As `free`, with the stream's cached look-up and one hold of its lock. It gives false, having
+    /// done nothing, if the pointer is in no chunk or is managed.
+    #[inline]
+    pub fn try_free_cached(&self, stream: &Arc<Stream>, pointer: u64) -> Result<bool> {
+        let mut guard = stream.lock()?;
+        let chunk = guard.cache().chunk(&self.map, stream.device, pointer);
+        let Some(chunk) = chunk.filter(|chunk| chunk.class.kind != MemoryKind::Managed) else {
+            return Ok(false);
+        };
+        let freed = self.unpublish(chunk, pointer)?;
+        let fence = guard.pending_work();
+        drop(guard);
+        self.put(freed.class, freed.block, fence, Some(stream.id));
+        Ok(true)
+    }
+
+    /// Undoes `publish`. Of two racing calls for one allocation, one fails.
+    #[inline]
+    pub fn unpublish(&self, chunk: &Arc<Chunk>, pointer: u64) -> Result<Unpublished> {
+        let Some(size) = chunk.occupancy.remove(pointer - chunk.storage.pointer) else {
+            return Err(match chunk.allocation_at(pointer) {
+                Ok(around) => invalid!(
+                    "{pointer:#x} is not the start of an allocation: that is at {:#x}",
+                    around.base
+                ),
+                Err(_) => invalid!("{pointer:#x} is already freed, or was never allocated"),
+            });
+        };
+        self.in_use.subtract(size);
+        let block = Block {
+            chunk: chunk.index,
+            pointer,
+            size,
+        };
+        let class = chunk.class;
+        Ok(Unpublished { class, block })
+    }
+
+    /// The work that may still use a freed block: that of `stream` so far, or else of all streams.
+    /// The block is asked for as proof that this comes after `unpublish`.
+    pub fn possible_users(&self, _: &Unpublished, stream: Option<&Arc<Stream>>) -> WaitSet {
+        // If another thread has just destroyed the stream, all work stands in for its work.
+        let of_stream = stream.and_then(|stream| Some(stream.lock().ok()?.pending_work()));
+        of_stream.unwrap_or_else(|| self.streams.pending_work())
+    }
+
+    /// Returns a block to its pool. Until `fence` has passed, only the stream with the id `stream`
+    /// can have it again.
+    #[inline]
+    pub fn put(&self, class: MemoryClass, block: Block, fence: WaitSet, stream: Option<u64>) {
+        let mut blocks = self.pools[class.index()].blocks.lock();
+        match fence.is_past() {
+            true => blocks.put(block),
+            false => blocks.put_after(block, fence, stream),
+        }
+    }
+
+    /// The fences of the frees that are not yet complete, in some classes.
+    pub(super) fn pending_frees(&self, includes: impl Fn(MemoryClass) -> bool) -> Vec<WaitSet> {
+        let mut fences = Vec::new();
+        for pool in self.pools.iter().filter(|pool| includes(pool.class)) {
+            fences.extend(pool.blocks.lock().fences().cloned());
+        }
+        fences
+    }
+}

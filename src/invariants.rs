@@ -1,0 +1,166 @@
+//! The two invariants that span the layers: the order of locks, and why a queued address is valid.
+//!
+//! # The order of locks
+//!
+//! Every lock is one of `crate::sync` and has a [`Rank`]. A thread may wait for a lock only if it
+//! ranks after every lock that the thread holds, so never for two of one rank. `try_lock` cannot
+//! wait, and is exempt. Builds with debug assertions panic at the first breach, whether or not it
+//! would have deadlocked.
+//!
+//! # Why a queued address stays valid
+//!
+//! Enqueued work holds bare addresses and `VkBuffer` handles, and no reference to their memory.
+//! Three rules make that safe.
+//!
+//! 1. **Look up and push under one lock.** A call finds its pointers live while it holds its
+//!    stream's `EnqueueGuard`, and pushes its work before it lets go. A launch looks its ranges up
+//!    earlier, and checks under the guard that they are still live.
+//! 2. **Make unfindable, then collect.** Whoever gives memory up first makes look-ups of it fail.
+//!    Only then does it take each stream's enqueue lock, and note the stream's last operation in a
+//!    `WaitSet`. A call that held that lock earlier is in the set, and one that takes it later is
+//!    refused.
+//! 3. **Reuse or release only after that set** is done.
+//!
+//! Each kind of memory keeps rules 2 and 3 in one place:
+//!
+//! | Memory | Made unfindable by | Kept until | In |
+//! |---|---|---|---|
+//! | An allocation | Clearing its entry in the chunk's `Occupancy`, which cached look-ups read too | All streams' work so far is done | `heap/free.rs` |
+//! | One freed on a stream | The same | That stream's work so far is done; the caller has ordered all other uses before it | `heap/free.rs` |
+//! | A managed allocation | The same, under the managed table's lock | Its recorded uses are done too | `ManagedMemory::free` |
+//! | An evicted replica | Taking it out of the table, whose lock a use holds from look-up to commit | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
+//! | A registration | Taking it out of the address map, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
+//! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the CPU's part of the copy | `ResolvedCommand::wait_until` |
+//!
+//! A freed block waits in its pool with the set as its fence. The stream that freed device memory
+//! may have it again at once, since that stream's later work comes after the fence anyway. A chunk
+//! goes back to the driver only when it has no block, live or waiting.
+//!
+//! `CopyOp::new` is where code asserts all this with `unsafe`. The routes take a `CopyOp` as proof.
+//!
+//! When a context is lost, its work is never done, so no fence passes and waits end early. What
+//! keeps memory safe then is that `ContextResources::check` reports the loss only once every
+//! `Activity` has ended and every device is idle, and that no activity begins afterwards.
+
+use std::cell::Cell;
+
+use crate::sync::thread_local;
+
+/// The locks, in the order in which they are taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rank {
+    /// The right to run a caller's stream. It comes first because the stream's callbacks run under
+    /// it, and may make any call that does not wait. Other threads only try it.
+    StreamSubmitter,
+    /// One entry of a handle table. The small-copy path runs under it.
+    HandleSlot,
+    /// A handle table's list of free entries.
+    FreeHandles,
+    /// The one call of a context that is making room for memory.
+    MakingRoom,
+    /// The right to run one of the library's own streams, which have no callbacks.
+    InternalSubmitter,
+    /// All state of a context's managed memory.
+    ManagedTable,
+    /// The one call that is getting a chunk from the driver for a pool.
+    PoolGrowth,
+    /// The one call of a context that is giving chunks back to the driver.
+    ChunkRelease,
+    /// The blocks of a pool.
+    Pool,
+    /// The library's own streams that are not lent out.
+    IdleStreams,
+    /// The list of a context's streams.
+    StreamList,
+    /// A stream's backlog and look-up cache: the lock of `EnqueueGuard`.
+    Enqueue,
+    /// An event's latest record.
+    Event,
+    /// A stream's submissions in flight.
+    Progress,
+    /// A context's chunks and registrations, by address.
+    AddressMap,
+    /// The device and managed chunks of all contexts.
+    ExclusiveChunks,
+    /// The buffers that are kept for gather tables.
+    SpareTables,
+    /// The first thread to report a loss, which waits for activities and devices.
+    LossReport,
+    /// The making of a device's shaders and first batches.
+    DeviceSetup,
+    /// The making of a registration's import as one piece.
+    WholeImport,
+    /// The items of a `LeasePool`.
+    LeasePool,
+    /// The copy workers' jobs and threads.
+    Workers,
+    /// What the workers of one job report.
+    JobResults,
+    /// The count of a context's activities.
+    Activities,
+    /// A `VkQueue`.
+    Queue,
+    /// A device's timestamp queries.
+    Queries,
+    /// A device's gpu-allocator.
+    Allocator,
+    /// The making or destroying of any `VkDevice`.
+    DeviceList,
+    /// The making of the `VkInstance`, or of its list of adapters.
+    Instance,
+    /// The list of files that the process has traced to.
+    TracedFiles,
+    /// One trace's file.
+    TraceOutput,
+    /// The log callback. It comes last because any code may log, and the callback may not call back.
+    Log,
+}
+
+thread_local! {
+    /// A bit for each rank of which this thread holds a lock.
+    static HELD: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A thread's note that it holds a lock of some rank. Without debug assertions it does nothing.
+pub struct HeldRank {
+    /// 0 if the thread had a lock of this rank already, whose note then stands for both.
+    bit: u64,
+}
+
+impl HeldRank {
+    /// For a lock that the thread is about to wait for.
+    #[inline]
+    #[track_caller]
+    pub fn check_and_note(rank: Rank) -> Self {
+        if cfg!(debug_assertions) {
+            let held = HELD.with(Cell::get);
+            assert!(
+                held >> rank as u32 == 0,
+                "lock order: {rank:?} (rank {}) is taken while a lock of rank {} is held",
+                rank as u32,
+                held.ilog2()
+            );
+        }
+        Self::note(rank)
+    }
+
+    /// For a lock that the thread got without waiting.
+    #[inline]
+    pub fn note(rank: Rank) -> Self {
+        let mut bit = 0;
+        if cfg!(debug_assertions) {
+            bit = 1 << rank as u32;
+            bit &= !HELD.with(|held| held.replace(held.get() | bit));
+        }
+        Self { bit }
+    }
+}
+
+impl Drop for HeldRank {
+    #[inline]
+    fn drop(&mut self) {
+        if cfg!(debug_assertions) {
+            HELD.with(|held| held.set(held.get() & !self.bit));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Compiling and launching kernels, and enqueueing the caller's own commands.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+
+use vkferry_abi::{VkfConstant, VkfRange};
+
+use super::arguments::Arguments;
+use super::inspect::{self, Abilities};
+use super::ranges::{LaunchRanges, LaunchTarget};
+use crate::error::{Result, invalid};
+use crate::schedule::{Launch, Work};
+use crate::transfer::ContextResources;
+use crate::vulkan::{CommandBuffer, Device, Pipeline};
+
+/// What a kernel is made from.
+pub struct KernelSource<'a> {
+    pub spirv: &'a [u8],
+    pub entry_point: &'a CStr,
+    pub constants: &'a [VkfConstant],
+    pub name: Option<&'a CStr>,
+}
+
+/// What a `VkfKernel` stands for: an entry point, compiled for every device of its context.
+pub struct Kernel {
+    resources: Arc<ContextResources>,
+    name: Arc<str>,
+    /// By device.
+    pipelines: Vec<Arc<Pipeline>>,
+}
+
+fn abilities_of(device: &Device) -> Abilities {
+    Abilities {
+        spirv_version: device.spirv.version,
+        capabilities: device.spirv.capabilities.clone(),
+        extensions: device.spirv.extensions.clone(),
+        max_group_size: device.adapter.max_group_size,
+        max_group_invocations: device.adapter.max_group_invocations,
+        max_shared_memory: device.adapter.max_shared_memory,
+        max_args_size: device.adapter.max_args_size,
+    }
+}
+
+impl Kernel {
+    /// # Safety
+    /// The module is trusted beyond what `inspect` checks: it is valid SPIR-V, and its launches
+    /// touch only memory that is theirs to touch.
+    pub unsafe fn new(resources: &Arc<ContextResources>, source: &KernelSource) -> Result<Self> {
+        let &KernelSource {
+            spirv,
+            entry_point,
+            constants,
+            name,
+        } = source;
+        let compile = |device: &Arc<Device>| {
+            let words = inspect::check(spirv, entry_point, constants, &abilities_of(device))?;
+            // SAFETY: it has passed the checks for this device, and is trusted beyond them.
+            unsafe { Pipeline::new(device, &words, entry_point, constants) }.map(Arc::new)
+        };
+        let devices = &resources.factory.devices;
+        Ok(Self {
+            pipelines: resources.unless_lost(|| devices.iter().map(compile).collect())?,
+            name: name.unwrap_or(entry_point).to_string_lossy().into(),
+            resources: resources.clone(),
+        })
+    }
+
+    /// The limit on a stream's device. That stream may be another context's, which `launch`
+    /// refuses next, so any index gives some limit.
+    pub fn max_args_size(&self, device: usize) -> u32 {
+        let devices = &self.resources.factory.devices;
+        let device = devices.get(device).unwrap_or(&devices[0]);
+        device.adapter.max_args_size
+    }
+
+    pub fn launch(
+        &self,
+        target: LaunchTarget,
+        groups: [u32; 3],
+        args: &[u8],
+        ranges: &[VkfRange],
+    ) -> Result<()> {
+        if !Arc::ptr_eq(&self.resources, &target.stream.resources) {
+            return Err(invalid!("the kernel belongs to another context"));
+        }
+        let device = target.stream.device;
+        let adapter = self.resources.devices[device].device.adapter;
+        let limits = adapter.max_group_count;
+        if std::iter::zip(groups, limits).any(|(count, limit)| count > limit) {
+            return Err(invalid!(
+                "the group counts {groups:?} exceed the device's {limits:?}"
+            ));
+        }
+        let arguments = Arguments::new(args, adapter.max_args_size as usize, ranges)?;
+        self.resources.unless_lost(|| {
+            let ranges = LaunchRanges::resolve(target, ranges)?;
+            if groups.contains(&0) {
+                return Ok(());
+            }
+            ranges.enqueue(arguments, |arguments| {
+                Work::Launch(Box::new(Launch {
+                    device,
+                    pipeline: self.pipelines[device].clone(),
+                    name: self.name.clone(),
+                    groups,
+                    args: arguments.into_bytes(),
+                }))
+            })
+        })
+    }
+}
+
+/// Enqueues the commands that `record` puts into a `VkCommandBuffer`, as a launch with these ranges.
+pub fn record_native(
+    target: LaunchTarget,
+    ranges: &[VkfRange],
+    record: impl FnOnce(*mut c_void),
+) -> Result<()> {
+    let arguments = Arguments::new(&[], 0, ranges)?;
+    let (resources, device) = (&target.stream.resources, target.stream.device);
+    resources.unless_lost(|| {
+        let ranges = LaunchRanges::resolve(target, ranges)?;
+        let mut commands = CommandBuffer::new(&resources.devices[device].device, true)?;
+        commands.begin()?;
+        commands.lend(record);
+        commands.end()?;
+        ranges.enqueue(arguments, |_| Work::Native(Box::new(commands), device))
+    })
+}

@@ -1,0 +1,112 @@
+//! How a device's kernels reach a range of the caller's pointers.
+
+use std::sync::{Arc, Weak};
+
+use super::map::{AddressMap, Allocation, Lookup};
+use super::registration::Registration;
+use crate::error::{Error, Result, invalid};
+use crate::vulkan::{Device, DeviceView};
+
+/// A range that one device reaches as one piece.
+pub enum DeviceRange {
+    /// Its first byte is at this view, for as long as its backing is live.
+    Fixed(DeviceView, Backing),
+    /// Its address depends on the copy that the device has when the work is enqueued.
+    Managed(Allocation),
+}
+
+/// What a range with a fixed address lies in.
+pub enum Backing {
+    /// The range is empty and its pointer NULL.
+    Nothing,
+    Allocation(Allocation),
+    /// Weak, so that the pages are unpinned when the caller unregisters them.
+    Registration(Weak<Registration>),
+}
+
+impl DeviceRange {
+    /// An empty range may be NULL, or point just past the end of its memory.
+    pub fn resolve(
+        map: &AddressMap,
+        device: &Arc<Device>,
+        pointer: u64,
+        size: u64,
+        write: bool,
+    ) -> Result<Self> {
+        if size > 0 {
+            return Self::resolve_bytes(map, device, pointer, size, write);
+        }
+        if pointer == 0 {
+            return Ok(Self::Fixed(DeviceView::default(), Backing::Nothing));
+        }
+        let byte_at = |pointer| Self::resolve_bytes(map, device, pointer, 1, false);
+        byte_at(pointer).or_else(|error: Error| match byte_at(pointer - 1) {
+            Ok(Self::Fixed(view, backing)) => Ok(Self::Fixed(view.advanced(1), backing)),
+            Ok(managed) => Ok(managed),
+            Err(_) => Err(error),
+        })
+    }
+
+    fn resolve_bytes(
+        map: &AddressMap,
+        device: &Arc<Device>,
+        pointer: u64,
+        size: u64,
+        write: bool,
+    ) -> Result<Self> {
+        let segments = match map.find(pointer, size, write)? {
+            Lookup::Allocated(allocation) => {
+                return Self::of_allocation(allocation, device.position, pointer);
+            }
+            Lookup::Foreign(segments) => segments,
+        };
+        if let Some(pageable) = segments.iter().find(|segment| segment.pageable) {
+            return Err(invalid!(
+                "{:#x} is pageable memory, which kernels cannot reach; register it first",
+                pageable.pointer
+            ));
+        }
+        let (range, mut refusal) = (pointer..pointer + size, None);
+        for registration in map.registrations_over(&range) {
+            match registration.view(device, &range) {
+                Ok(view) => {
+                    let backing = Backing::Registration(Arc::downgrade(&registration));
+                    return Ok(Self::Fixed(view, backing));
+                }
+                Err(error) => refusal = Some(error),
+            }
+        }
+        Err(refusal.unwrap_or_else(|| invalid!(
+            "the {size} bytes at {pointer:#x} are in several registrations, so kernels cannot reach them as one piece"
+        )))
+    }
+
+    fn of_allocation(allocation: Allocation, device: usize, pointer: u64) -> Result<Self> {
+        if allocation.is_managed() {
+            return Ok(Self::Managed(allocation));
+        }
+        let chunk = &allocation.chunk;
+        let Some(view) = chunk.storage.view(device) else {
+            return Err(invalid!(
+                "{pointer:#x} is {} memory of device {}, which kernels on device {device} cannot reach",
+                chunk.class.kind.name(),
+                chunk.class.device
+            ));
+        };
+        let view = view.advanced(pointer - chunk.storage.pointer);
+        Ok(Self::Fixed(view, Backing::Allocation(allocation)))
+    }
+
+    /// Whether its memory has not been freed or unregistered since it was resolved. It takes no lock.
+    pub fn is_live(&self) -> bool {
+        match self {
+            Self::Fixed(_, Backing::Nothing) => true,
+            Self::Fixed(_, Backing::Allocation(allocation)) | Self::Managed(allocation) => {
+                allocation.is_live()
+            }
+            Self::Fixed(_, Backing::Registration(registration)) => registration
+                .upgrade()
+                .is_some_and(|registration| registration.is_registered()),
+        }
+    }
+}
