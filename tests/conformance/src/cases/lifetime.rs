@@ -52,6 +52,30 @@ fn a_stream_ordered_free_is_not_reused_ahead_of_its_stream(kind: Kind) -> Outcom
     check_free_is_deferred(kind, |_, stream, ptr| stream.free(ptr))
 }
 
+#[apply(case!)]
+fn a_pending_free_serves_only_one_of_its_streams_allocations() -> Outcome {
+    let gpu = gpu()?;
+    gpu.need_allocation(SIZES[1])?;
+    for size in SIZES {
+        step!("{size} bytes");
+        let stream = gpu.stream()?;
+        let gate = Gate::hold(&stream)?;
+        let freed = stream.alloc(VKF_MEMORY_DEVICE, size)?;
+        stream.free(freed)?;
+        let first = stream.alloc(VKF_MEMORY_DEVICE, size)?;
+        let second = stream.alloc(VKF_MEMORY_DEVICE, size)?;
+        assert_eq!(first, freed);
+        assert!(
+            !overlap(first, second, size),
+            "{first:?} is allocated twice"
+        );
+        gate.release();
+        stream.free(first)?;
+        stream.free(second)?;
+    }
+    Ok(())
+}
+
 /// A launch counts as using memory that it does not list.
 #[apply(case!)]
 fn a_free_waits_its_turn_behind_a_launch_that_does_not_list_it() -> Outcome {
