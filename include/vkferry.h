@@ -335,7 +335,7 @@ typedef struct VkfContextDesc {
    */
   const uint32_t *devices;
   /**
-   * Bytes of device memory per device, replicas included. 0: the driver's budget.
+   * Bytes of device memory per device, replicas included. 0: all that the device has.
    */
   uint64_t memory_limit;
   /**

@@ -54,7 +54,7 @@ impl<'a> LaunchRanges<'a> {
 
     /// Enqueues the work that `make` builds from the arguments, once those have the addresses.
     pub fn enqueue(
-        self,
+        mut self,
         mut arguments: Arguments,
         make: impl FnOnce(Arguments) -> Work,
     ) -> Result<()> {
@@ -87,12 +87,12 @@ impl<'a> LaunchRanges<'a> {
     /// Puts each range's device address into the arguments, and lists the managed ones on `managed`.
     /// The stream is locked, so a range that is live now stays so until the launch is done.
     fn set_addresses(
-        self,
+        &mut self,
         arguments: &mut Arguments,
         mut managed: Option<&mut ManagedGuard>,
     ) -> Result<()> {
         let device = self.target.stream.device;
-        let ranges = std::iter::zip(self.listed, self.resolved).enumerate();
+        let ranges = std::iter::zip(self.listed, self.resolved.drain(..)).enumerate();
         for (index, (listed, (mut range, access))) in ranges {
             // Only a race with a free or an unregistration takes a second look-up. That refuses the
             // range, unless another registration covers it.

@@ -42,7 +42,7 @@ pub struct VkfContextDesc {
     pub device_count: u32,
     /// Indices as enumerated, best first. One listed twice is two separate VkDevices.
     pub devices: *const u32,
-    /// Bytes of device memory per device, replicas included. 0: the driver's budget.
+    /// Bytes of device memory per device, replicas included. 0: all that the device has.
     pub memory_limit: u64,
     /// VKF_CONTEXT_* bits.
     pub flags: u64,

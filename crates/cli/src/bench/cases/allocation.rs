@@ -55,7 +55,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         ),
         Case::new(
             "replay-alloc-memory",
-            "Its reserved peak, against 1.25 × the live peak and one slab",
+            "The most that the pools held in replay-alloc, against 1.25 × the most in use plus 64 MiB",
             Target::AtMost(1.0),
             move |rig| peak_memory(rig, &scripts()),
         ),

@@ -32,7 +32,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         (
             "both-shader",
             "pinned-both",
-            "64 workgroups up, an engine down",
+            "a shader of 64 workgroups uploads, a copy engine downloads",
             Box::new(|rig| bulk::both_ways(rig, BareVulkan, SHADER_UPLOAD_STREAM)),
         ),
         (
@@ -56,13 +56,13 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         (
             "import",
             "register-shared",
-            "parallel faults, one import",
+            "pages faulted in on several threads, then pinned in one call",
             Box::new(|rig| register(rig, BareVulkan, Pages::New)),
         ),
         (
             "import-resident",
             "register-resident",
-            "one import",
+            "pinned in one call",
             Box::new(|rig| register(rig, BareVulkan, Pages::Resident)),
         ),
     ];

@@ -31,7 +31,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         alloc("large-alloc", "", Kind::Pool),
         alloc(
             "large-same-address",
-            ", at the same address",
+            ", with VKF_ALLOC_SAME_ADDRESS",
             Kind::SameAddressPool,
         ),
         Case::new(
