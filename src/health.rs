@@ -22,7 +22,8 @@ pub struct Health {
     activity_ended: Condvar,
 }
 
-/// Permission to touch the caller's memory and to submit. A loss is not reported while it is held.
+/// Permission for enqueued work to touch the caller's memory, and to submit. A loss is not reported
+/// while it is held.
 pub struct Activity<'a>(&'a Health);
 
 impl Health {
@@ -71,7 +72,8 @@ impl Health {
         )
     }
 
-    /// For work in progress, to stop early. A caller of the API is told by `ContextResources::check`.
+    /// For work in progress, to stop early. A caller of the API is told by
+    /// `ContextResources::check`.
     pub fn check_not_lost(&self) -> Result<()> {
         match self.is_lost() {
             true => Err(self.loss()),

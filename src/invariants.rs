@@ -2,10 +2,14 @@
 //!
 //! # The order of locks
 //!
-//! Every lock is one of `crate::sync` and has a [`Rank`]. A thread may wait for a lock only if it
-//! ranks after every lock that the thread holds, so never for two of one rank. `try_lock` cannot
-//! wait, and is exempt. Builds with debug assertions panic at the first breach, whether or not it
-//! would have deadlocked.
+//! Every lock is one of `crate::sync` and has a [`Rank`]. A thread may block on a lock only if it
+//! ranks after every lock that the thread holds, so never on two of one rank. `try_lock` cannot
+//! block, and is exempt. So are the standard library's `Once`, `OnceLock` and `LazyLock`, which are
+//! used only for values whose making takes no lock. Builds with debug assertions panic at the first
+//! breach, whether or not it would have deadlocked.
+//!
+//! A new lock goes after every lock that can be held where it is taken, and before every lock that
+//! is taken under it, also by what is dropped there.
 //!
 //! # Why a queued address stays valid
 //!
@@ -16,9 +20,9 @@
 //!    stream's `EnqueueGuard`, and pushes its work before it lets go. A launch looks its ranges up
 //!    earlier, and checks under the guard that they are still live.
 //! 2. **Make unfindable, then collect.** Whoever gives memory up first makes look-ups of it fail.
-//!    Only then does it take each stream's enqueue lock, and note the stream's last operation in a
-//!    `WaitSet`. A call that held that lock earlier is in the set, and one that takes it later is
-//!    refused.
+//!    Only then does it note each stream's last operation in a `WaitSet`, under that stream's enqueue
+//!    lock (`Streams::pending_work`). A call that held the lock earlier is in the set, and one that
+//!    takes it later is refused.
 //! 3. **Reuse or release only after that set** is done.
 //!
 //! Each kind of memory keeps rules 2 and 3 in one place:
@@ -29,18 +33,24 @@
 //! | One freed on a stream | The same | That stream's work so far is done; the caller has ordered all other uses before it | `heap/free.rs` |
 //! | A managed allocation | The same, under the managed table's lock | Its recorded uses are done too | `ManagedMemory::free` |
 //! | An evicted replica | Taking it out of the table, whose lock a use holds from look-up to commit | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
-//! | A registration | Taking it out of the address map, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
+//! | A registration | Taking it out of the address map, marking it for launches that have looked it up, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
 //! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the CPU's part of the copy | `ResolvedCommand::wait_until` |
 //!
 //! A freed block waits in its pool with the set as its fence. The stream that freed device memory
 //! may have it again at once, since that stream's later work comes after the fence anyway. A chunk
 //! goes back to the driver only when it has no block, live or waiting.
 //!
-//! `CopyOp::new` is where code asserts all this with `unsafe`. The routes take a `CopyOp` as proof.
+//! The compiler cannot see these rules, so code asserts them with `unsafe` where it makes a
+//! `CopyOp`: in `EnqueueGuard::try_small_copy`, `ResolvedCommand::push` and `managed/migration.rs`.
+//! The routes take a `CopyOp` as proof. A launch keeps rule 1 in `LaunchRanges::enqueue`; it counts
+//! as a use of all memory but managed, listed or not, and its kernel is trusted to touch only what
+//! is live.
 //!
-//! When a context is lost, its work is never done, so no fence passes and waits end early. What
-//! keeps memory safe then is that `ContextResources::check` reports the loss only once every
-//! `Activity` has ended and every device is idle, and that no activity begins afterwards.
+//! When a context is lost, its pending work is never done, so no fence passes and waits end early.
+//! What keeps memory safe then is that `ContextResources::check` reports the loss only once every
+//! `Activity` has ended and every device is idle, and that no activity begins afterwards. A copy or
+//! capture within the caller's own call needs no activity. At exit, a context that is halted waits
+//! for its activities but not for its devices, whose driver may be gone.
 
 use std::cell::Cell;
 
@@ -112,7 +122,8 @@ pub enum Rank {
     TracedFiles,
     /// One trace's file.
     TraceOutput,
-    /// The log callback. It comes last because any code may log, and the callback may not call back.
+    /// The log callback. It comes last because any code may log, and the callback may not call
+    /// back.
     Log,
 }
 
@@ -128,7 +139,7 @@ pub struct HeldRank {
 }
 
 impl HeldRank {
-    /// For a lock that the thread is about to wait for.
+    /// For a lock that the thread is about to block on.
     #[inline]
     #[track_caller]
     pub fn check_and_note(rank: Rank) -> Self {
@@ -144,7 +155,7 @@ impl HeldRank {
         Self::note(rank)
     }
 
-    /// For a lock that the thread got without waiting.
+    /// For a lock that the thread got by trying.
     #[inline]
     pub fn note(rank: Rank) -> Self {
         let mut bit = 0;

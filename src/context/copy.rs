@@ -1,6 +1,6 @@
 //! The calls that copy and set. There are two paths. `try_small_copy` takes the usual small copy
 //! and declines all else. The general path, `push_command`, takes any `Command`, and is the one
-//! that reports errors.
+//! that refuses bad pointers.
 
 use std::sync::Arc;
 
@@ -18,29 +18,33 @@ enum BatchFailure {
     HasManaged,
 }
 
-fn command_of(row: &VkfCopy) -> Command {
-    Command::copy(row.dst as u64, row.src as u64, row.size as u64)
-}
-
 fn in_row(index: usize) -> impl Fn(Error) -> Error {
     move |error| error.about(format_args!("row {index}"))
 }
 
 impl Context {
-    /// Enqueues or does a small copy, if that needs no wait for the stream. If it gives false, it has
-    /// changed nothing, and the copy is for `enqueue`.
+    /// Enqueues or does a small copy, if that needs no wait for the stream. If it gives false, it
+    /// has changed nothing, and the copy is for `enqueue`.
     #[inline]
-    pub fn try_small_copy(&self, stream: &Arc<Stream>, dst: u64, src: u64, size: u64) -> bool {
-        let options = EnqueueOptions::OWN_CALL;
-        stream
-            .try_enter()
-            .is_some_and(|mut guard| guard.try_small_copy(&self.heap.map, dst, src, size, options))
+    pub fn try_small_copy(
+        &self,
+        stream: &Arc<Stream>,
+        dst: u64,
+        src: u64,
+        size: u64,
+    ) -> Result<bool> {
+        let Some(mut guard) = stream.enter_if_ready() else {
+            return Ok(false);
+        };
+        let taken = guard.try_small_copy(&self.heap.map, dst, src, size, EnqueueOptions::OWN_CALL);
+        drop(guard);
+        taken.or_else(|error| self.resources.unless_lost(|| Err(error)))
     }
 
     pub fn enqueue(&self, stream: &Arc<Stream>, command: &Command) -> Result<()> {
         self.resources.unless_lost(|| {
             let (guard, wait_until) = self.push_command(stream, command)?;
-            guard.finish(wait_until)
+            guard.end_call(wait_until)
         })
     }
 
@@ -58,7 +62,7 @@ impl Context {
                 .wait()?;
             let stream = self.streams.borrow_internal(device)?;
             drop(self.push_command(&stream, command)?);
-            stream.finish()
+            stream.run_to_end()
         })
     }
 
@@ -83,15 +87,22 @@ impl Context {
     }
 
     /// Enqueues all of the copies, or none.
-    pub fn copy_batch(&self, stream: &Arc<Stream>, rows: &[VkfCopy]) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for `Command::copy`, for each row.
+    pub unsafe fn copy_batch(&self, stream: &Arc<Stream>, rows: &[VkfCopy]) -> Result<()> {
+        let copies = rows.iter().map(|row| {
+            // SAFETY: by this function's contract.
+            unsafe { Command::linear_copy(row.dst as u64, row.src as u64, row.size as u64) }
+        });
         self.resources.unless_lost(|| {
             let mut guard = stream.enter()?;
-            match guard.all_or_none(|guard| self.push_rows(guard, rows)) {
-                Ok(wait_until) => guard.finish(wait_until),
+            match guard.all_or_none(|guard| self.push_rows(guard, copies.clone())) {
+                Ok(wait_until) => guard.end_call(wait_until),
                 Err(BatchFailure::Refused(error)) => Err(error),
                 Err(BatchFailure::HasManaged) => {
                     drop(guard);
-                    self.enqueue_one_by_one(stream, rows)
+                    self.enqueue_one_by_one(stream, copies)
                 }
             }
         })
@@ -100,22 +111,25 @@ impl Context {
     fn push_rows(
         &self,
         guard: &mut EnqueueGuard,
-        rows: &[VkfCopy],
+        copies: impl Iterator<Item = Command>,
     ) -> std::result::Result<WaitUntil, BatchFailure> {
         let (map, mut wait_until) = (&self.heap.map, WaitUntil::Enqueued);
-        for (index, row) in rows.iter().enumerate() {
+        for (index, copy) in copies.enumerate() {
             let options = EnqueueOptions {
                 // An earlier row with a pageable side may have yet to write this row's source.
                 may_capture: wait_until == WaitUntil::Enqueued,
                 // What has run cannot be taken back if a later row is refused.
                 may_run_now: false,
             };
-            let (dst, src, size) = (row.dst as u64, row.src as u64, row.size as u64);
-            if guard.try_small_copy(map, dst, src, size, options) {
+            let refused = |error| BatchFailure::Refused(in_row(index)(error));
+            if let Some((dst, src, size)) = copy.as_linear_copy()
+                && guard
+                    .try_small_copy(map, dst, src, size, options)
+                    .map_err(refused)?
+            {
                 continue;
             }
-            let refused = |error| BatchFailure::Refused(in_row(index)(error));
-            let Some(resolved) = command_of(row).resolve(map).map_err(refused)? else {
+            let Some(resolved) = copy.resolve(map).map_err(refused)? else {
                 continue;
             };
             if resolved.has_managed() {
@@ -128,12 +142,16 @@ impl Context {
         Ok(wait_until)
     }
 
-    /// For a batch with managed memory. A use of that cannot be taken back, so every row is checked,
-    /// and its devices' bounce buffers reserved, before the first is enqueued.
-    fn enqueue_one_by_one(&self, stream: &Arc<Stream>, rows: &[VkfCopy]) -> Result<()> {
+    /// For a batch with managed memory. A use of that cannot be taken back, so every row is
+    /// checked, and its devices' bounce buffers reserved, before the first is enqueued.
+    fn enqueue_one_by_one(
+        &self,
+        stream: &Arc<Stream>,
+        copies: impl Iterator<Item = Command> + Clone,
+    ) -> Result<()> {
         let mut reservations = vec![None; self.device_count()];
-        for (index, row) in rows.iter().enumerate() {
-            let resolved = command_of(row).resolve(&self.heap.map);
+        for (index, copy) in copies.clone().enumerate() {
+            let resolved = copy.resolve(&self.heap.map);
             let Some(resolved) = resolved.map_err(in_row(index))? else {
                 continue;
             };
@@ -147,9 +165,8 @@ impl Context {
                 }
             }
         }
-        rows.iter().enumerate().try_for_each(|(index, row)| {
-            self.enqueue(stream, &command_of(row))
-                .map_err(in_row(index))
-        })
+        copies
+            .enumerate()
+            .try_for_each(|(index, copy)| self.enqueue(stream, &copy).map_err(in_row(index)))
     }
 }

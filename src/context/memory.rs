@@ -130,7 +130,10 @@ impl Context {
         self.resources.unless_lost(|| {
             match DeviceRange::resolve(map, device, pointer, size, false)? {
                 DeviceRange::Fixed(view, _) => Ok(view),
-                DeviceRange::Managed(found) => self.managed.pin(device.position, found, pointer),
+                DeviceRange::Managed(found) => {
+                    self.managed
+                        .fixed_view(device.position, found.base, pointer)
+                }
             }
         })
     }

@@ -1,4 +1,5 @@
-//! The argument of `crate::invariants`, with the real calls, under the schedules that shuttle explores.
+//! A copy that races with a free, by the real calls, under the thread schedules that shuttle
+//! explores.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
@@ -58,11 +59,12 @@ fn race(
 }
 
 fn general_copy(context: &Context, stream: &Arc<Stream>, dst: u64, src: u64) -> Result<()> {
-    context.enqueue(stream, &Command::copy(dst, src, SIZE))
+    // SAFETY: both sides are the heap's, and so not pageable.
+    context.enqueue(stream, &unsafe { Command::linear_copy(dst, src, SIZE) })
 }
 
 fn small_copy(context: &Context, stream: &Arc<Stream>, dst: u64, src: u64) -> Result<()> {
-    match context.try_small_copy(stream, dst, src, SIZE) {
+    match context.try_small_copy(stream, dst, src, SIZE)? {
         true => Ok(()),
         false => general_copy(context, stream, dst, src),
     }

@@ -28,9 +28,9 @@ pub unsafe extern "C" fn vkf_mem_copy(
     size: usize,
 ) -> VkfStatus {
     call(|| {
-        CONTEXTS
-            .get(context)?
-            .run(&Command::copy(dst as u64, src as u64, size as u64))
+        // SAFETY: the caller lends its pageable memory for the call.
+        let copy = unsafe { Command::linear_copy(dst as u64, src as u64, size as u64) };
+        CONTEXTS.get(context)?.run(&copy)
     })
 }
 
@@ -51,13 +51,13 @@ pub unsafe extern "C" fn vkf_mem_copy_async(
         let (dst, src, size) = (dst as u64, src as u64, size as u64);
         if STREAMS.peek(stream, |stream| {
             stream.context.try_small_copy(stream, dst, src, size)
-        })? {
+        })?? {
             return Ok(());
         }
         let stream = STREAMS.get(stream)?;
-        stream
-            .context
-            .enqueue(&stream, &Command::copy(dst, src, size))
+        // SAFETY: the caller lends its pageable memory for the call.
+        let copy = unsafe { Command::linear_copy(dst, src, size) };
+        stream.context.enqueue(&stream, &copy)
     })
 }
 
@@ -73,7 +73,8 @@ pub unsafe extern "C" fn vkf_mem_copy_batch_async(
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller passes `count` rows.
         let copies = unsafe { pointers::array(copies, count, VKF_MAX_BATCH, "copies") }?;
-        stream.context.copy_batch(&stream, copies)
+        // SAFETY: the caller lends its pageable memory for the call.
+        unsafe { stream.context.copy_batch(&stream, copies) }
     })
 }
 
@@ -91,11 +92,10 @@ pub unsafe extern "C" fn vkf_mem_copy_2d_async(
 ) -> VkfStatus {
     enqueue(stream, || {
         let volume = Volume::new(width, height, 1);
-        Ok(Command::Copy {
-            dst: Pitched::new(dst as u64, dst_pitch, 0, volume, "destination")?,
-            src: Pitched::new(src as u64, src_pitch, 0, volume, "source")?,
-            volume,
-        })
+        let dst = Pitched::new(dst as u64, dst_pitch, 0, volume, "destination")?;
+        let src = Pitched::new(src as u64, src_pitch, 0, volume, "source")?;
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::copy(dst, src, volume) })
     })
 }
 
@@ -110,23 +110,22 @@ pub unsafe extern "C" fn vkf_mem_copy_3d_async(
         let copy = unsafe { pointers::read_struct(copy) }?;
         check_reserved(copy.reserved, "VkfCopy3D")?;
         let volume = Volume::new(copy.width, copy.height, copy.depth);
-        Ok(Command::Copy {
-            dst: Pitched::new(
-                copy.dst as u64,
-                copy.dst_row_pitch,
-                copy.dst_slice_pitch,
-                volume,
-                "destination",
-            )?,
-            src: Pitched::new(
-                copy.src as u64,
-                copy.src_row_pitch,
-                copy.src_slice_pitch,
-                volume,
-                "source",
-            )?,
+        let dst = Pitched::new(
+            copy.dst as u64,
+            copy.dst_row_pitch,
+            copy.dst_slice_pitch,
             volume,
-        })
+            "destination",
+        )?;
+        let src = Pitched::new(
+            copy.src as u64,
+            copy.src_row_pitch,
+            copy.src_slice_pitch,
+            volume,
+            "source",
+        )?;
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::copy(dst, src, volume) })
     })
 }
 
@@ -139,9 +138,9 @@ pub unsafe extern "C" fn vkf_mem_set(
     size: usize,
 ) -> VkfStatus {
     call(|| {
-        CONTEXTS
-            .get(context)?
-            .run(&Command::set(dst as u64, Pattern::byte(value), size as u64))
+        // SAFETY: the caller lends its pageable memory for the call.
+        let set = unsafe { Command::linear_set(dst as u64, Pattern::byte(value), size as u64) };
+        CONTEXTS.get(context)?.run(&set)
     })
 }
 
@@ -155,7 +154,8 @@ pub unsafe extern "C" fn vkf_mem_set_async(
     size: usize,
 ) -> VkfStatus {
     enqueue(stream, || {
-        Ok(Command::set(dst as u64, Pattern::byte(value), size as u64))
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::linear_set(dst as u64, Pattern::byte(value), size as u64) })
     })
 }
 
@@ -173,11 +173,9 @@ pub unsafe extern "C" fn vkf_mem_set_pattern_async(
         // SAFETY: the caller passes `pattern_size` bytes.
         let bytes =
             unsafe { pointers::array(pattern.cast::<u8>(), pattern_size, 16, "pattern bytes") }?;
-        Ok(Command::set(
-            dst as u64,
-            Pattern::new(bytes, size as u64)?,
-            size as u64,
-        ))
+        let pattern = Pattern::new(bytes, size as u64)?;
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::linear_set(dst as u64, pattern, size as u64) })
     })
 }
 
@@ -194,11 +192,8 @@ pub unsafe extern "C" fn vkf_mem_set_2d_async(
     enqueue(stream, || {
         let volume = Volume::new(width, height, 1);
         let dst = Pitched::new(dst as u64, pitch, 0, volume, "destination")?;
-        Ok(Command::Set {
-            dst,
-            pattern: Pattern::byte(value),
-            volume,
-        })
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::set(dst, Pattern::byte(value), volume) })
     })
 }
 
@@ -212,16 +207,16 @@ pub unsafe extern "C" fn vkf_mem_set_3d_async(
         // SAFETY: the caller passes NULL or a struct of the size that it states.
         let set = unsafe { pointers::read_struct(set) }?;
         let volume = Volume::new(set.width, set.height, set.depth);
-        Ok(Command::Set {
-            dst: Pitched::new(
-                set.dst as u64,
-                set.row_pitch,
-                set.slice_pitch,
-                volume,
-                "destination",
-            )?,
-            pattern: Pattern::prefix(&set.pattern, set.pattern_size.max(1) as usize, volume.width)?,
+        let dst = Pitched::new(
+            set.dst as u64,
+            set.row_pitch,
+            set.slice_pitch,
             volume,
-        })
+            "destination",
+        )?;
+        let pattern =
+            Pattern::prefix(&set.pattern, set.pattern_size.max(1) as usize, volume.width)?;
+        // SAFETY: the caller lends its pageable memory for the call.
+        Ok(unsafe { Command::set(dst, pattern, volume) })
     })
 }

@@ -2,8 +2,8 @@
 //!
 //! Drivers and layers have exit handlers of their own, after which no thread may call them. Some
 //! are registered at the first use of a function, and so run before the library's. Pending work is
-//! therefore awaited even earlier, when the main thread's locals are destroyed. A context that is idle
-//! by then stays usable for static destructors, and any other is halted.
+//! therefore awaited even earlier, when the main thread's locals are destroyed. A context that is
+//! idle by then stays usable for static destructors, and any other is halted.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

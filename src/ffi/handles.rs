@@ -94,8 +94,8 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         }
     }
 
-    /// Uses an object without counting a reference. Its slot is locked meanwhile, so `look` must not
-    /// wait for any work.
+    /// Uses an object without counting a reference. Destroying it waits until `look` returns, so
+    /// that must not wait for a stream.
     #[inline]
     pub fn peek<R>(&self, handle: *mut H, look: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
         let seen = self.slot_of(handle).and_then(|(index, slot)| {
@@ -204,7 +204,11 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
 
     fn remove_children_of(&self, context: &Context) {
         for (index, slot) in self.slots() {
-            self.vacate(index, slot, |state| state.parent == context.id);
+            // Writing to the slots of other contexts would wait for their calls in `peek`.
+            let is_child = |state: &SlotState<T>| state.parent == context.id;
+            if is_child(&slot.read()) {
+                self.vacate(index, slot, is_child);
+            }
         }
     }
 }

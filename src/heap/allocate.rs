@@ -33,7 +33,7 @@ impl Heap {
     }
 
     /// As `try_take`, but when memory is short it waits for frees and evicts. The caller holds no
-    /// lock.
+    /// lock that ranks after `MakingRoom`.
     #[inline]
     pub fn take<T>(
         &self,
@@ -178,7 +178,8 @@ impl Heap {
         Ok(self.add_chunk(request, plan, storage, replica))
     }
 
-    /// Adds new storage to the request's pool and to the map, and takes the request's block from it.
+    /// Adds new storage to the request's pool and to the map, and takes the request's block from
+    /// it.
     fn add_chunk(
         &self,
         request: &AllocationRequest,

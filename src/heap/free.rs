@@ -11,8 +11,8 @@ use crate::stream::{Stream, WaitSet};
 
 /// The block of an allocation that no look-up finds any more, so that no new work can use it.
 pub struct Unpublished {
-    pub class: MemoryClass,
-    pub block: Block,
+    class: MemoryClass,
+    block: Block,
 }
 
 impl Heap {
@@ -31,15 +31,10 @@ impl Heap {
         stream: Option<&Arc<Stream>>,
     ) -> Result<()> {
         let freed = self.unpublish(&chunk, pointer)?;
-        // Whoever takes the chunk out of its pool next expects its memory to go with it.
+        // If this reference outlived `put`, releasing the chunk would not free its memory.
         drop(chunk);
         let fence = self.possible_users(&freed, stream);
-        self.put(
-            freed.class,
-            freed.block,
-            fence,
-            stream.map(|stream| stream.id),
-        );
+        self.put_freed(freed, fence, stream);
         Ok(())
     }
 
@@ -55,7 +50,7 @@ impl Heap {
         let freed = self.unpublish(chunk, pointer)?;
         let fence = guard.pending_work();
         drop(guard);
-        self.put(freed.class, freed.block, fence, Some(stream.id));
+        self.put_freed(freed, fence, Some(stream));
         Ok(true)
     }
 
@@ -89,12 +84,19 @@ impl Heap {
         of_stream.unwrap_or_else(|| self.streams.pending_work())
     }
 
+    /// As `put`, for the block of an allocation that was freed on `stream`, or on none.
+    #[inline]
+    pub fn put_freed(&self, freed: Unpublished, fence: WaitSet, stream: Option<&Arc<Stream>>) {
+        let stream = stream.map(|stream| stream.id);
+        self.put(freed.class, freed.block, fence, stream);
+    }
+
     /// Returns a block to its pool. Until `fence` has passed, only the stream with the id `stream`
     /// can have it again.
     #[inline]
     pub fn put(&self, class: MemoryClass, block: Block, fence: WaitSet, stream: Option<u64>) {
         let mut blocks = self.pools[class.index()].blocks.lock();
-        match fence.is_past() {
+        match fence.is_known_done() {
             true => blocks.put(block),
             false => blocks.put_after(block, fence, stream),
         }

@@ -32,7 +32,8 @@ pub struct Heap {
     pub reserved: PeakCounter,
     /// By `MemoryClass::index`.
     pools: Vec<ClassPool>,
-    /// Held until released chunks are really gone, so that nobody finds them neither cached nor free.
+    /// Held from taking chunks out of a pool until the driver has them back, so that an allocation
+    /// which releases caches cannot fail on memory that is between the two.
     releasing: Mutex<()>,
     /// Held by an `AllocationRetry` from its first step until its call has the memory.
     making_room: Mutex<()>,

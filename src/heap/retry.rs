@@ -6,7 +6,8 @@ use crate::memory::MemoryClass;
 use crate::stream::{CallbackCheck, WaitSet, forbid_in_callback, is_in_callback};
 use crate::sync::MutexGuard;
 
-/// Other threads could otherwise keep a hopeless request waiting for their frees for ever.
+/// How often one call waits for frees before it only evicts. Other threads could otherwise keep a
+/// hopeless request waiting for ever.
 const MAX_FREE_WAITS: u32 = 8;
 
 /// Evicts one replica from a device. Managed memory lies above the heap, so callers pass this in.
@@ -55,7 +56,7 @@ impl<'a> AllocationRetry<'a> {
         }
     }
 
-    /// Takes one step, which may wait. The caller holds no lock.
+    /// Takes one step, which may wait. The caller holds no lock that ranks after `MakingRoom`.
     pub fn make_room(&mut self, evict: Evict) -> Result<RetryAdvice> {
         self.heap.resources.check()?;
         if self.making_room.is_none() && !is_in_callback() {

@@ -9,9 +9,9 @@ use super::arguments::Arguments;
 use super::inspect::{self, Abilities};
 use super::ranges::{LaunchRanges, LaunchTarget};
 use crate::error::{Result, invalid};
-use crate::schedule::{Launch, Work};
+use crate::schedule::{Launch, NativeCommands, Work};
 use crate::transfer::ContextResources;
-use crate::vulkan::{CommandBuffer, Device, Pipeline};
+use crate::vulkan::{Device, Pipeline};
 
 /// What a kernel is made from.
 pub struct KernelSource<'a> {
@@ -65,8 +65,8 @@ impl Kernel {
         })
     }
 
-    /// The limit on a stream's device. That stream may be another context's, which `launch`
-    /// refuses next, so any index gives some limit.
+    /// The limit on a stream's device. For a stream of another context, which `launch` then
+    /// refuses, it may fall back to device 0.
     pub fn max_args_size(&self, device: usize) -> u32 {
         let devices = &self.resources.factory.devices;
         let device = devices.get(device).unwrap_or(&devices[0]);
@@ -98,19 +98,17 @@ impl Kernel {
                 return Ok(());
             }
             ranges.enqueue(arguments, |arguments| {
-                Work::Launch(Box::new(Launch {
-                    device,
-                    pipeline: self.pipelines[device].clone(),
-                    name: self.name.clone(),
-                    groups,
-                    args: arguments.into_bytes(),
-                }))
+                let (pipeline, name) = (self.pipelines[device].clone(), self.name.clone());
+                // SAFETY: the counts were checked above, and the arguments are padded to the limit.
+                let launch = unsafe { Launch::new(pipeline, name, groups, arguments.into_bytes()) };
+                Work::Launch(Box::new(launch))
             })
         })
     }
 }
 
-/// Enqueues the commands that `record` puts into a `VkCommandBuffer`, as a launch with these ranges.
+/// Enqueues the commands that `record` puts into a `VkCommandBuffer`, as a launch with these
+/// ranges.
 pub fn record_native(
     target: LaunchTarget,
     ranges: &[VkfRange],
@@ -120,10 +118,7 @@ pub fn record_native(
     let (resources, device) = (&target.stream.resources, target.stream.device);
     resources.unless_lost(|| {
         let ranges = LaunchRanges::resolve(target, ranges)?;
-        let mut commands = CommandBuffer::new(&resources.devices[device].device, true)?;
-        commands.begin()?;
-        commands.lend(record);
-        commands.end()?;
-        ranges.enqueue(arguments, |_| Work::Native(Box::new(commands), device))
+        let commands = NativeCommands::record(&resources.devices[device].device, record)?;
+        ranges.enqueue(arguments, |_| Work::Native(Box::new(commands)))
     })
 }

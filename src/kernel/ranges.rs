@@ -81,11 +81,12 @@ impl<'a> LaunchRanges<'a> {
                 Ok(())
             })?
         };
-        guard.finish(WaitUntil::Enqueued)
+        guard.end_call(WaitUntil::Enqueued)
     }
 
-    /// Puts each range's device address into the arguments, and lists the managed ones on `managed`.
-    /// The stream is locked, so a range that is live now stays so until the launch is done.
+    /// Puts each range's device address into the arguments, and lists the managed ones on
+    /// `managed`. The stream is locked, so any free of a range that is live now will wait for this
+    /// launch.
     fn set_addresses(
         &mut self,
         arguments: &mut Arguments,
@@ -103,7 +104,7 @@ impl<'a> LaunchRanges<'a> {
             let view = match (range, &mut managed) {
                 (DeviceRange::Fixed(view, _), _) => view,
                 (DeviceRange::Managed(allocation), Some(managed)) => {
-                    let segment = managed.use_range(&allocation, pointer, size, access);
+                    let segment = managed.use_range(allocation.base, pointer, size, access);
                     segment.place(device).view.ok_or_else(|| {
                         out_of_memory!(
                             "range {index}: device {device} has no room for {} managed bytes while a stream callback holds up earlier work",

@@ -49,7 +49,7 @@ impl Replica {
     pub fn free(self, heap: &Heap, fence: WaitSet) {
         let class = MemoryClass::plain(self.device, MemoryKind::Device);
         let block = self.block;
-        // Whoever takes the chunk out of its pool next expects its storage to go with it.
+        // If the reference to the storage outlived `put`, releasing the chunk would not free it.
         drop(self);
         if let Some(block) = block {
             heap.put(class, block, fence, None);
@@ -166,7 +166,8 @@ impl ManagedAllocation {
         Segment::within(storage, pointer + range.start, range.end - range.start)
     }
 
-    /// Notes that the work up to `point` touches a copy, whose memory is then kept until that is done.
+    /// Notes that the work up to `point` touches a copy, whose memory is then kept until that is
+    /// done.
     pub fn note_user(&mut self, location: Location, point: &StreamPoint) {
         self.users.add(point);
         if let Location::Device(device) = location

@@ -18,7 +18,7 @@ use crate::transfer::shape::Volume;
 
 impl ManagedMemory {
     /// Enqueues a command, and tells how long its call must wait. `preview` is the command as it
-    /// was resolved before, which tells the replicas that it needs. The caller holds no lock.
+    /// was resolved before, which tells the replicas that it needs. It may wait, as `begin` may.
     pub fn push_command<'a>(
         &'a self,
         stream: &'a Arc<Stream>,
@@ -94,13 +94,13 @@ fn use_side(
     access: Access,
     location: Option<Location>,
 ) {
-    let Some(allocation) = side.managed() else {
+    let Some(base) = side.managed().map(|allocation| allocation.base) else {
         return;
     };
     let (pointer, pitch) = (side.at.pointer, side.at.pitch);
-    let location = location.unwrap_or_else(|| guard.location_of(allocation));
+    let location = location.unwrap_or_else(|| guard.location_of(base));
     for row in volume.rows(pitch) {
-        guard.add_use(allocation, pointer + row, volume.width, access, location);
+        guard.add_use(base, pointer + row, volume.width, access, location);
     }
-    side.segments = smallvec![guard.segment(allocation, pointer, volume.extent(pitch), location)];
+    side.segments = smallvec![guard.segment(base, pointer, volume.extent(pitch), location)];
 }

@@ -13,7 +13,8 @@ use crate::stream::{CallbackCheck, WaitSet, is_in_callback};
 
 impl ManagedMemory {
     /// Evicts one replica from a device, and waits until its memory can be reused. `needed` has the
-    /// pointers, in order, of the allocations whose replicas must stay. The caller holds no lock.
+    /// pointers, in order, of the allocations whose replicas must stay. The caller holds no lock
+    /// that ranks after `MakingRoom`.
     pub fn evict_one(&self, device: usize, needed: &[u64]) -> Result<RetryAdvice> {
         let mut table = self.table.lock();
         let victim = match choose_victim(&table, device, needed) {
@@ -57,7 +58,7 @@ impl ManagedMemory {
             Debug,
             "evicting {size} bytes at {pointer:#x} from device {device}; {dirty_bytes} go back to the host"
         );
-        stream.finish()?;
+        stream.run_to_end()?;
         users.wait().map(|()| RetryAdvice::TryAgain)
     }
 }

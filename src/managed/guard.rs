@@ -9,7 +9,7 @@ use super::table::ManagedTable;
 use super::validity::Location;
 use crate::error::Result;
 use crate::heap::{AllocationRetry, RetryAdvice};
-use crate::memory::{Allocation, Segment};
+use crate::memory::Segment;
 use crate::stream::{EnqueueGuard, Stream};
 use crate::sync::MutexGuard;
 
@@ -36,8 +36,9 @@ pub struct ManagedGuard<'a> {
 
 impl ManagedMemory {
     /// Gives `device` replicas of the allocations with these pointers, and locks the table and the
-    /// stream. It may wait, for room in the stream and for evictions, so the caller holds no lock,
-    /// and what it has looked up before may have been freed by the time this returns.
+    /// stream. It may wait, for room in the stream and for evictions, so the caller does not hold
+    /// the stream's guard, and what it has looked up before may have been freed by the time this
+    /// returns.
     pub fn begin<'a>(
         &'a self,
         stream: &'a Arc<Stream>,
@@ -118,35 +119,29 @@ impl ManagedMemory {
 }
 
 impl<'a> ManagedGuard<'a> {
-    /// Lists a range that the operation uses, of an allocation that was found live under this
-    /// guard. It gives the memory that the guard's device must touch for it.
-    pub fn use_range(
-        &mut self,
-        allocation: &Allocation,
-        pointer: u64,
-        size: u64,
-        access: Access,
-    ) -> Segment {
-        let location = self.location_of(allocation);
-        self.add_use(allocation, pointer, size, access, location);
-        self.segment(allocation, pointer, size, location)
+    /// Lists a range that the operation uses, of the allocation at `base`, which was found live
+    /// under this guard. It gives the memory that the guard's device must touch for it.
+    pub fn use_range(&mut self, base: u64, pointer: u64, size: u64, access: Access) -> Segment {
+        let location = self.location_of(base);
+        self.add_use(base, pointer, size, access, location);
+        self.segment(base, pointer, size, location)
     }
 
     /// The copy of an allocation that the guard's device works on.
-    pub(super) fn location_of(&self, allocation: &Allocation) -> Location {
-        self.table.get(allocation.base).location_for(self.device)
+    pub(super) fn location_of(&self, base: u64) -> Location {
+        self.table.get(base).location_for(self.device)
     }
 
     /// Lists a range that the operation uses in a given copy.
     pub(super) fn add_use(
         &mut self,
-        allocation: &Allocation,
+        base: u64,
         pointer: u64,
         size: u64,
         access: Access,
         location: Location,
     ) {
-        let (base, offset) = (allocation.base, pointer - allocation.base);
+        let offset = pointer - base;
         self.uses.extend((size > 0).then_some(RangeUse {
             base,
             range: offset..offset + size,
@@ -158,13 +153,13 @@ impl<'a> ManagedGuard<'a> {
     /// The memory of a range in a given copy.
     pub(super) fn segment(
         &self,
-        allocation: &Allocation,
+        base: u64,
         pointer: u64,
         size: u64,
         location: Location,
     ) -> Segment {
-        let offset = pointer - allocation.base;
-        let allocation = self.table.get(allocation.base);
+        let offset = pointer - base;
+        let allocation = self.table.get(base);
         allocation.segment(location, &(offset..offset + size))
     }
 

@@ -84,7 +84,7 @@ impl<M: TimelinePoint> Hazards<M> {
     pub fn has_arrived(&self, range: &Range<u64>, at: Location) -> bool {
         self.uses
             .overlapping(range)
-            .all(|(_, uses)| uses.arrival(at).is_none_or(M::is_past))
+            .all(|(_, uses)| uses.arrival(at).is_none_or(M::is_known_done))
     }
 
     pub fn read(&mut self, range: &Range<u64>, point: &M) {
@@ -128,7 +128,7 @@ impl<M: TimelinePoint> Hazards<M> {
         if self.uses.len() > self.sweep_at {
             let all = std::mem::take(&mut self.uses).into_iter();
             self.uses = all
-                .filter(|(_, uses)| !uses.all().all(M::is_past))
+                .filter(|(_, uses)| !uses.all().all(M::is_known_done))
                 .collect();
             self.sweep_at = self.uses.len() * 2 + SWEEP_SLACK;
         }
@@ -155,7 +155,7 @@ mod tests {
             self.1
         }
 
-        fn is_past(&self) -> bool {
+        fn is_known_done(&self) -> bool {
             self.1 == 0
         }
     }

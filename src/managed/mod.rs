@@ -92,31 +92,30 @@ impl ManagedMemory {
         let mut fence = self.heap.possible_users(&freed, stream);
         fence.merge(&allocation.users);
         allocation.free_replicas(&self.heap, &fence);
-        let stream = stream.map(|stream| stream.id);
-        self.heap.put(freed.class, freed.block, fence, stream);
+        self.heap.put_freed(freed, fence, stream);
         Ok(())
     }
 
-    /// How a device reaches a byte from now on. Its replica there is never evicted.
-    pub fn pin(&self, device: usize, allocation: Allocation, pointer: u64) -> Result<DeviceView> {
-        let (base, offset) = (allocation.base, pointer - allocation.base);
-        drop(allocation);
+    /// How a device reaches a byte of the allocation at `base` from now on. Its replica there is
+    /// never evicted.
+    pub fn fixed_view(&self, device: usize, base: u64, pointer: u64) -> Result<DeviceView> {
+        let offset = pointer - base;
         let mut table = self.lock_with_replicas(device, vec![base], ReplicaNeed::Required)?;
         let freed = || invalid!("{pointer:#x} was freed during the call");
         let allocation = table.find(base).ok_or_else(freed)?;
         let segment = allocation.segment(allocation.location_for(device), &(offset..offset));
-        table.pin(base, device);
+        table.exempt_from_eviction(base, device);
         segment.place(device).view.ok_or_else(freed)
     }
 
     pub fn residency(&self, pointer: u64, size: u64) -> Result<VkfResidency> {
         let table = self.table.lock();
-        let Some(found) = self.find(pointer, size)? else {
+        let Some(base) = self.find(pointer, size)? else {
             return Err(invalid!(
                 "the {size} bytes at {pointer:#x} are not a range of managed memory"
             ));
         };
-        let (allocation, offset) = (table.get(found.base), pointer - found.base);
+        let (allocation, offset) = (table.get(base), pointer - base);
         let range = offset..offset + size;
         let holders = allocation.validity.holders(&range);
         let on_host = holders.contains(Location::Host);
@@ -137,10 +136,10 @@ impl ManagedMemory {
         self.table.lock().counters[device]
     }
 
-    /// The managed allocation that a range lies in, if it does.
-    fn find(&self, pointer: u64, size: u64) -> Result<Option<Allocation>> {
+    /// The pointer of the managed allocation that a range lies in, if it does.
+    fn find(&self, pointer: u64, size: u64) -> Result<Option<u64>> {
         let found = self.heap.map.allocation_of(pointer, size)?;
-        Ok(found.filter(Allocation::is_managed))
+        Ok(found.filter(Allocation::is_managed).map(|found| found.base))
     }
 }
 

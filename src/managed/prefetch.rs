@@ -18,21 +18,21 @@ impl ManagedMemory {
         size: u64,
         device: Option<usize>,
     ) -> Result<()> {
-        let Some(base) = self.find(pointer, size)?.map(|found| found.base) else {
+        let Some(base) = self.find(pointer, size)? else {
             return Ok(());
         };
         let Some(device) = device else {
             return self.hand_to_host(stream, pointer, size, Access::Read, "prefetch");
         };
         let mut guard = self.begin(stream, device, vec![base], ReplicaNeed::Required)?;
-        let Some(allocation) = self.find(pointer, size)? else {
+        // It may have been freed while `begin` waited.
+        let Some(base) = self.find(pointer, size)? else {
             return Ok(());
         };
-        guard.use_range(&allocation, pointer, size, Access::Read);
-        drop(allocation);
+        guard.use_range(base, pointer, size, Access::Read);
         guard
             .commit_migrations("prefetch")?
-            .finish(WaitUntil::Enqueued)
+            .end_call(WaitUntil::Enqueued)
     }
 
     /// Lets the host touch a managed range as `access` says, once the stream gets there.
@@ -56,15 +56,14 @@ impl ManagedMemory {
         cause: &'static str,
     ) -> Result<()> {
         let mut guard = self.begin(stream, stream.device, Vec::new(), ReplicaNeed::Optional)?;
-        let Some(allocation) = self.find(pointer, size)? else {
+        let Some(base) = self.find(pointer, size)? else {
             return Ok(());
         };
-        guard.add_use(&allocation, pointer, size, access, Location::Host);
-        drop(allocation);
+        guard.add_use(base, pointer, size, access, Location::Host);
         let guard = guard.commit(cause, |guard| {
             guard.end_submission();
             Ok(())
         })?;
-        guard.finish(WaitUntil::Enqueued)
+        guard.end_call(WaitUntil::Enqueued)
     }
 }

@@ -76,8 +76,8 @@ impl ManagedTable {
         }
     }
 
-    /// Exempts a replica from eviction, because the caller has its address.
-    pub fn pin(&mut self, pointer: u64, device: usize) {
+    /// For a replica whose address the caller has been given.
+    pub fn exempt_from_eviction(&mut self, pointer: u64, device: usize) {
         let replica = self.get_mut(pointer).replica_mut(device);
         let last_use = replica.and_then(|replica| replica.last_use.take());
         self.unlist(device, last_use);
@@ -96,7 +96,8 @@ impl ManagedTable {
             .map(|&pointer| self.get(pointer))
     }
 
-    /// Takes a replica out of its allocation. Every byte that is valid in it is valid elsewhere too.
+    /// Takes a replica out of its allocation. Every byte that is valid in it is valid elsewhere
+    /// too.
     pub fn remove_replica(&mut self, pointer: u64, device: usize) -> Replica {
         let allocation = self.get_mut(pointer);
         let mut replicas = allocation.replicas.iter();

@@ -72,7 +72,8 @@ impl Validity {
             .map(move |(part, holders)| (clip(part, range), *holders))
     }
 
-    /// The migrations that make a range valid at `to`. A source for which `is_ready` holds is preferred.
+    /// The migrations that make a range valid at `to`. A source for which `is_ready` holds is
+    /// preferred.
     pub fn plan(
         &self,
         range: &Range<u64>,

@@ -1,4 +1,4 @@
-//! A stream's latest look-ups, so that a small copy takes no lock that other streams share.
+//! A stream's latest look-ups, so that repeating one takes no lock that other streams share.
 //!
 //! Whoever takes something out of the address map, or registers memory, then clears every cache.
 //! A free need not: each look-up asks the chunk's `Occupancy` whether the allocation is live.

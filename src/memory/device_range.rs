@@ -2,25 +2,24 @@
 
 use std::sync::{Arc, Weak};
 
-use super::map::{AddressMap, Allocation, Lookup};
+use super::map::{AddressMap, Allocation, Lookup, WeakAllocation};
 use super::registration::Registration;
 use crate::error::{Error, Result, invalid};
 use crate::vulkan::{Device, DeviceView};
 
-/// A range that one device reaches as one piece.
+/// A range that one device reaches as one piece. It does not keep its memory alive.
 pub enum DeviceRange {
     /// Its first byte is at this view, for as long as its backing is live.
     Fixed(DeviceView, Backing),
     /// Its address depends on the copy that the device has when the work is enqueued.
-    Managed(Allocation),
+    Managed(WeakAllocation),
 }
 
 /// What a range with a fixed address lies in.
 pub enum Backing {
     /// The range is empty and its pointer NULL.
     Nothing,
-    Allocation(Allocation),
-    /// Weak, so that the pages are unpinned when the caller unregisters them.
+    Allocation(WeakAllocation),
     Registration(Weak<Registration>),
 }
 
@@ -83,7 +82,7 @@ impl DeviceRange {
 
     fn of_allocation(allocation: Allocation, device: usize, pointer: u64) -> Result<Self> {
         if allocation.is_managed() {
-            return Ok(Self::Managed(allocation));
+            return Ok(Self::Managed(allocation.downgrade()));
         }
         let chunk = &allocation.chunk;
         let Some(view) = chunk.storage.view(device) else {
@@ -94,10 +93,14 @@ impl DeviceRange {
             ));
         };
         let view = view.advanced(pointer - chunk.storage.pointer);
-        Ok(Self::Fixed(view, Backing::Allocation(allocation)))
+        Ok(Self::Fixed(
+            view,
+            Backing::Allocation(allocation.downgrade()),
+        ))
     }
 
-    /// Whether its memory has not been freed or unregistered since it was resolved. It takes no lock.
+    /// Whether its memory has not been freed or unregistered since it was resolved. It takes no
+    /// lock.
     pub fn is_live(&self) -> bool {
         match self {
             Self::Fixed(_, Backing::Nothing) => true,

@@ -51,8 +51,8 @@ impl StorageFactory {
     }
 
     /// Storage for a pool. Managed memory with the same address on both sides may come with its
-    /// replica, as in `Chunk`. Device memory that `is_transient`, as large stream-ordered blocks are,
-    /// is left unmapped, which makes it three times as quick to get.
+    /// replica, as in `Chunk`. Device memory that `is_transient`, as large stream-ordered blocks
+    /// are, is left unmapped, which makes it three times as quick to get.
     pub fn make(
         &self,
         class: MemoryClass,
@@ -182,8 +182,8 @@ impl StorageFactory {
         let make = || self.device_buffer(class, placement, size, alignment);
         let (buffer, lead, reservation) = if !class.same_address {
             let (buffer, lead) = make()?;
-            // The pointer gets the device address's offset into a huge page, so that both are equally
-            // aligned.
+            // The pointer gets the device address's offset into a huge page, so that both are
+            // equally aligned.
             let reservation = Mapping::anywhere(
                 size,
                 (buffer.view().address + lead) % HUGE_PAGE,

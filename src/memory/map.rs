@@ -5,7 +5,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rangemap::RangeMap;
 use smallvec::SmallVec;
@@ -36,6 +36,15 @@ pub struct Chunk {
 /// An allocation that was live when it was looked up.
 pub struct Allocation {
     pub chunk: Arc<Chunk>,
+    pub base: u64,
+    pub size: u64,
+}
+
+/// An allocation that was looked up, for a call that may wait before it uses it. Unlike
+/// `Allocation`, it does not keep the chunk's memory from being released if the allocation is freed
+/// meanwhile.
+pub struct WeakAllocation {
+    chunk: Weak<Chunk>,
     pub base: u64,
     pub size: u64,
 }
@@ -130,10 +139,12 @@ impl Allocation {
         self.chunk.class.kind == MemoryKind::Managed
     }
 
-    /// Whether the chunk still has an allocation of this size here.
-    pub fn is_live(&self) -> bool {
-        let offset = self.base - self.chunk.storage.pointer;
-        self.chunk.occupancy.find(offset) == Some((offset, self.size))
+    pub fn downgrade(&self) -> WeakAllocation {
+        WeakAllocation {
+            chunk: Arc::downgrade(&self.chunk),
+            base: self.base,
+            size: self.size,
+        }
     }
 
     /// Itself, if a range that starts in it also ends in it.
@@ -149,6 +160,16 @@ impl Allocation {
             self.chunk.class.kind.name(),
             self.base
         ))
+    }
+}
+
+impl WeakAllocation {
+    /// Whether its chunk still has an allocation of this size here.
+    pub fn is_live(&self) -> bool {
+        self.chunk.upgrade().is_some_and(|chunk| {
+            let offset = self.base - chunk.storage.pointer;
+            chunk.occupancy.find(offset) == Some((offset, self.size))
+        })
     }
 }
 
@@ -177,8 +198,8 @@ impl MapState {
         chunk.range().contains(&pointer).then_some(chunk)
     }
 
-    /// The range of `size` bytes at `pointer`, which is in no chunk. It fails if the range runs into
-    /// a chunk, or touches another context's device or managed memory.
+    /// The range of `size` bytes at `pointer`, which is in no chunk. It fails if the range runs
+    /// into a chunk, or touches another context's device or managed memory.
     fn foreign_range(&self, pointer: u64, size: u64) -> Result<Range<u64>> {
         let range = areas::user_range(pointer, size)?;
         match self.chunks.range(range.clone()).next() {
@@ -304,7 +325,8 @@ impl AddressMap {
             .then_some((segment, writable))
     }
 
-    /// Tells what a range is, without asking whether its pageable bytes are mapped. `size` is not 0.
+    /// Tells what a range is, without asking whether its pageable bytes are mapped. `size` is not
+    /// 0.
     pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
         let state = self.state.read();
         match state.chunk_at(pointer) {

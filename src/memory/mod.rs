@@ -1,8 +1,8 @@
 //! What pointers mean, and where memory comes from.
 //!
-//! The driver or the system gives `Storage`. A `Pool` keeps each as a `Chunk`, and cuts `Block`s from
-//! it. A block that the caller holds is an `Allocation`. The `AddressMap` finds the chunk or the
-//! `Registration` that a pointer lies in.
+//! The driver or the system gives `Storage`. A `Pool` keeps each as a `Chunk`, and cuts `Block`s
+//! from it. A block that the caller holds is an `Allocation`. The `AddressMap` finds the chunk or
+//! the `Registration` that a pointer lies in.
 
 mod budget;
 mod cache;

@@ -12,8 +12,8 @@ use offset_allocator::{Allocation, Allocator};
 use super::occupancy::MAX_GRANULES;
 
 const MAX_SLAB: u64 = 64 << 20;
-/// Slabs come in three tiers, for ever larger blocks. Each has its granule, the unit in which blocks
-/// are cut, and the sizes of its first and its largest slab.
+/// Slabs come in three tiers, for ever larger blocks. Each has its granule, the unit in which
+/// blocks are cut, and the sizes of its first and its largest slab.
 const TIERS: [(u64, u64, u64); 3] = [
     (256, 2 << 20, 8 << 20),
     (4 << 10, 8 << 20, MAX_SLAB),
@@ -28,7 +28,7 @@ const WASTE_DIVISOR: u64 = 5;
 
 /// Work that a freed block must outlast.
 pub trait Fence {
-    fn is_passed(&self) -> bool;
+    fn is_done(&self) -> bool;
 }
 
 /// A part of a chunk that a pool has handed out.
@@ -323,13 +323,13 @@ impl<C, F: Fence> Pool<C, F> {
     pub fn reclaim(&mut self, thorough: bool) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|_, frees| {
-            while let Some(first) = frees.front().filter(|first| first.fence.is_passed()) {
+            while let Some(first) = frees.front().filter(|first| first.fence.is_done()) {
                 self.vacate(first.block);
                 frees.pop_front();
             }
             if thorough {
                 frees.retain(|later| {
-                    let passed = later.fence.is_passed();
+                    let passed = later.fence.is_done();
                     if passed {
                         self.vacate(later.block);
                     }

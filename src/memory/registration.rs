@@ -161,7 +161,8 @@ impl Registration {
             return Err(staged());
         }
         let pages = os::pages_of(&self.range);
-        // SAFETY: only `pin` makes parts with views, and its caller keeps the pages mapped.
+        // SAFETY: only `pin` makes parts with views. Its caller keeps the pages mapped while work
+        // may use them, and a launch checks that they are still registered before it is enqueued.
         let import = || unsafe { Buffer::import(device, pages.start, pages.end - pages.start) };
         match self.whole[device.position].get_or_init(import) {
             Ok(buffer) => Ok(buffer.view().advanced(range.start - pages.start)),

@@ -86,7 +86,8 @@ impl Mapping {
                 memory.0.as_raw_fd(),
             ),
         };
-        // SAFETY: MAP_FIXED is only passed for pages that the caller owns; nothing else replaces any.
+        // SAFETY: MAP_FIXED is only passed for pages that the caller owns; nothing else replaces
+        // any.
         let start =
             unsafe { libc::mmap(at as _, size as usize, protection, flags | placement, fd, 0) };
         if start == libc::MAP_FAILED {

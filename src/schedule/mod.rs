@@ -2,4 +2,4 @@
 
 mod work;
 
-pub use work::{Launch, Work};
+pub use work::{Launch, NativeCommands, Work};

@@ -1,5 +1,6 @@
 //! Everything that a stream can run but waits and callbacks.
 
+use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,25 +9,62 @@ use smallvec::SmallVec;
 use crate::error::Result;
 use crate::trace::Span;
 use crate::transfer::{ContextResources, GatherTable, SingleCopy, Submitter, gather};
-use crate::vulkan::{CommandBuffer, Pipeline, QueueKind, Timestamp};
+use crate::vulkan::{CommandBuffer, Device, Pipeline, QueueKind, Timestamp};
 
 /// One entry of a stream's backlog that a device or the CPU works on.
 pub enum Work {
     Gather(GatherTable),
     Copy(Box<SingleCopy>),
     Launch(Box<Launch>),
-    /// The caller's own commands, and their device.
-    Native(Box<CommandBuffer>, usize),
+    Native(Box<NativeCommands>),
     Timestamp(Arc<Timestamp>),
 }
 
-/// A dispatch of one of the caller's kernels, whose counts and arguments have been checked.
+/// A dispatch of one of the caller's kernels.
 pub struct Launch {
-    pub device: usize,
-    pub pipeline: Arc<Pipeline>,
-    pub name: Arc<str>,
-    pub groups: [u32; 3],
-    pub args: SmallVec<[u8; 256]>,
+    pipeline: Arc<Pipeline>,
+    name: Arc<str>,
+    groups: [u32; 3],
+    args: SmallVec<[u8; 256]>,
+}
+
+/// A command buffer that the caller's own code has recorded.
+pub struct NativeCommands {
+    device: usize,
+    commands: CommandBuffer,
+}
+
+impl Launch {
+    /// `name` is for the trace.
+    ///
+    /// # Safety
+    /// The size of `args` is a multiple of four. It and `groups` are within the limits of the
+    /// pipeline's device.
+    pub unsafe fn new(
+        pipeline: Arc<Pipeline>,
+        name: Arc<str>,
+        groups: [u32; 3],
+        args: SmallVec<[u8; 256]>,
+    ) -> Self {
+        Self {
+            pipeline,
+            name,
+            groups,
+            args,
+        }
+    }
+}
+
+impl NativeCommands {
+    /// Lends `record` a `VkCommandBuffer` for a compute queue, between two full barriers.
+    pub fn record(device: &Arc<Device>, record: impl FnOnce(*mut c_void)) -> Result<Self> {
+        let mut commands = CommandBuffer::new(device, true)?;
+        commands.begin()?;
+        commands.lend(record);
+        commands.end()?;
+        let device = device.position;
+        Ok(Self { device, commands })
+    }
 }
 
 impl Work {
@@ -39,16 +77,18 @@ impl Work {
             Self::Gather(table) => gather::run(submitter, table)?,
             Self::Copy(copy) => copy.run(submitter)?,
             Self::Launch(launch) => {
-                let batch = submitter.batch_for(launch.device, QueueKind::Compute, 0)?;
+                let batch = submitter.batch_for(launch.pipeline.device(), QueueKind::Compute, 0)?;
                 let commands = &mut batch.commands;
-                // SAFETY: the caller keeps the pipeline, and kernels are trusted with their memory.
+                // SAFETY: by the contracts of this function and of `Launch::new`. Kernels are
+                // trusted with their memory.
                 unsafe { commands.dispatch(&launch.pipeline, &launch.args, launch.groups) };
             }
-            // SAFETY: the commands were ended when they were enqueued, and the caller keeps them.
-            Self::Native(commands, device) => unsafe { submitter.submit(*device, commands)? },
+            // SAFETY: the commands are ended and for a compute queue, and the caller keeps them.
+            Self::Native(native) => unsafe { submitter.submit(native.device, &native.commands)? },
             Self::Timestamp(stamp) => {
                 let batch = submitter.batch_for(stamp.device(), QueueKind::Compute, 0)?;
-                batch.commands.timestamp(stamp);
+                // SAFETY: the batch is for the stamp's device, and the caller keeps the stamp.
+                unsafe { batch.commands.timestamp(stamp) };
             }
         }
         Ok(())
@@ -73,7 +113,7 @@ impl Work {
         match self {
             Self::Gather(table) => table.keys().any(is_among),
             Self::Copy(copy) => copy.keys().any(is_among),
-            Self::Launch(_) | Self::Native(..) => true,
+            Self::Launch(_) | Self::Native(_) => true,
             Self::Timestamp(_) => false,
         }
     }
@@ -84,7 +124,7 @@ impl Work {
             Self::Gather(table) => table.spans().collect(),
             Self::Copy(copy) => vec![copy.span()],
             Self::Launch(launch) => vec![Span::named(&launch.name)],
-            Self::Native(..) => vec![Span::named("native commands")],
+            Self::Native(_) => vec![Span::named("native commands")],
             Self::Timestamp(_) => vec![Span::named("timestamp")],
         }
     }

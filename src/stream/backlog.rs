@@ -206,8 +206,8 @@ impl Backlog {
         (self.last, self.traffic) = (checkpoint.last, checkpoint.traffic);
     }
 
-    /// Takes the next step, and gives the number of its last operation. `None` once `limit` has been
-    /// taken, and at a callback unless `takes_callbacks`.
+    /// Takes the next step, and gives the number of its last operation. `None` once `limit` has
+    /// been taken, and at a callback unless `takes_callbacks`.
     pub fn take(&mut self, limit: u64, takes_callbacks: bool) -> Option<(NextStep, u64)> {
         let mut works = Vec::new();
         while self.taken < limit && works.len() < MAX_STEP {
@@ -236,8 +236,9 @@ impl Backlog {
         (!works.is_empty()).then_some((NextStep::Work(works), self.taken))
     }
 
-    /// The last operation that may touch a byte with one of these keys. All work that has been taken
-    /// counts, since it can no longer be searched; no blocker is left before it, so it ends soon.
+    /// The last operation that may touch a byte with one of these keys. All work that has been
+    /// taken counts, since it can no longer be searched; no blocker is left before it, so it ends
+    /// soon.
     pub fn last_use(&self, keys: &[Range<u64>]) -> u64 {
         let uses = |entry: &&BacklogEntry| matches!(&entry.operation, Operation::Work(work) if work.uses(keys));
         self.entries

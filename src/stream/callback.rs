@@ -67,7 +67,7 @@ impl CallbackCheck {
     /// which must not wait at all, that means that the work is done.
     pub fn can_await(&mut self, work: &WaitSet) -> bool {
         match is_in_callback() {
-            true => work.is_passed(),
+            true => work.is_done(),
             false => work.iter().all(|point| self.is_unheld(point)),
         }
     }
@@ -95,7 +95,7 @@ impl CallbackCheck {
                 .or(self.unheld.get(&timeline))
                 .copied()
                 .unwrap_or(0);
-            if next.number <= from || next.is_past() {
+            if next.number <= from || next.is_known_done() {
                 continue;
             }
             visited.insert(timeline, next.number);

@@ -9,19 +9,15 @@ use crate::transfer::route::SMALL;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
 use crate::transfer::{CopyOp, CopySource, Endpoint};
 
-/// A copy or set as the caller states it. Its geometry is checked, but not its pointers.
+/// A copy or set as the caller states it. Its geometry is checked, but not yet its pointers.
 #[derive(Clone, Copy)]
-pub enum Command {
-    Copy {
-        dst: Pitched,
-        src: Pitched,
-        volume: Volume,
-    },
-    Set {
-        dst: Pitched,
-        pattern: Pattern,
-        volume: Volume,
-    },
+pub struct Command {
+    dst: Pitched,
+    /// `None` for a set.
+    src: Option<Pitched>,
+    /// What a set repeats.
+    pattern: Pattern,
+    volume: Volume,
 }
 
 /// One side of a command that has been looked up.
@@ -43,33 +39,61 @@ pub struct ResolvedCommand {
 }
 
 impl Command {
-    pub fn copy(dst: u64, src: u64, size: u64) -> Self {
-        Self::Copy {
-            dst: Pitched::linear(dst),
-            src: Pitched::linear(src),
-            volume: Volume::linear(size),
+    /// # Safety
+    /// The command is used only within the current call. For that long, any pageable bytes that it
+    /// names may be read, or as its destination written. `resolve` checks all other memory.
+    #[inline]
+    pub unsafe fn copy(dst: Pitched, src: Pitched, volume: Volume) -> Self {
+        Self {
+            dst,
+            src: Some(src),
+            pattern: Pattern::byte(0),
+            volume,
         }
     }
 
-    pub fn set(dst: u64, pattern: Pattern, size: u64) -> Self {
-        let (dst, volume) = (Pitched::linear(dst), Volume::linear(size));
-        Self::Set {
+    /// # Safety
+    /// As for `copy`.
+    #[inline]
+    pub unsafe fn linear_copy(dst: u64, src: u64, size: u64) -> Self {
+        let [dst, src] = [dst, src].map(Pitched::linear);
+        // SAFETY: by this function's contract.
+        unsafe { Self::copy(dst, src, Volume::linear(size)) }
+    }
+
+    /// # Safety
+    /// As for `copy`.
+    pub unsafe fn set(dst: Pitched, pattern: Pattern, volume: Volume) -> Self {
+        Self {
             dst,
+            src: None,
             pattern,
             volume,
         }
     }
 
+    /// # Safety
+    /// As for `copy`.
+    pub unsafe fn linear_set(dst: u64, pattern: Pattern, size: u64) -> Self {
+        // SAFETY: by this function's contract.
+        unsafe { Self::set(Pitched::linear(dst), pattern, Volume::linear(size)) }
+    }
+
+    /// The destination, source and size, if it is a linear copy.
+    #[inline]
+    pub fn as_linear_copy(&self) -> Option<(u64, u64, u64)> {
+        let src = self.src.filter(|_| self.volume.is_linear())?;
+        Some((self.dst.pointer, src.pointer, self.volume.width))
+    }
+
     /// Looks both sides up, and checks them. `None` if there is nothing to do.
     pub fn resolve(&self, map: &AddressMap) -> Result<Option<ResolvedCommand>> {
-        let (mut dst, mut src, pattern, volume) = match *self {
-            Self::Copy { dst, src, volume } => (dst, Some(src), Pattern::byte(0), volume),
-            Self::Set {
-                dst,
-                pattern,
-                volume,
-            } => (dst, None, pattern, volume),
-        };
+        let Self {
+            mut dst,
+            mut src,
+            pattern,
+            volume,
+        } = *self;
         if volume.is_empty() {
             return Ok(None);
         }
@@ -196,12 +220,13 @@ impl ResolvedCommand {
     /// Enqueues an op for each part that lies in one segment on both sides.
     ///
     /// # Safety
-    /// It was resolved while `guard` was held. A managed side has a recorded use, and the call waits
-    /// as long as `wait_until` says. `crate::invariants` tells why that is enough.
+    /// It was resolved while `guard` was held. A managed side has a recorded use, and the call
+    /// waits as long as `wait_until` says. `crate::invariants` tells why that is enough.
     pub unsafe fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
         let op_at = |offset, dst: &Segment, src: Option<&Segment>, volume| {
             let (dst, src) = self.endpoints(offset, dst, src, options);
-            // SAFETY: the volume lies in these segments, which are valid by this function's contract.
+            // SAFETY: the volume lies in these segments, which are valid by this function's
+            // contract.
             unsafe { CopyOp::new(dst, src, volume) }
         };
         if self.is_one_op() {

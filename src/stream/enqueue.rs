@@ -54,7 +54,8 @@ pub enum WaitUntil {
 }
 
 impl Stream {
-    /// Locks the stream for a new operation. It waits if the stream is full, and fails if the context is lost.
+    /// Locks the stream for a new operation. It waits for room if the stream is full, and fails if
+    /// the context is lost.
     #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         self.resources.check()?;
@@ -66,9 +67,9 @@ impl Stream {
         self.enter_when_there_is_room()
     }
 
-    /// As `enter`, if that would succeed at once and the call need not `finish`.
+    /// As `enter`, if the stream has room, nothing is wrong, and the call needs no `end_call`.
     #[inline(always)]
-    pub fn try_enter(self: &Arc<Self>) -> Option<EnqueueGuard<'_>> {
+    pub fn enter_if_ready(self: &Arc<Self>) -> Option<EnqueueGuard<'_>> {
         let guard = EnqueueGuard {
             stream: self,
             state: self.state.lock(),
@@ -93,7 +94,7 @@ impl Stream {
         }
     }
 
-    /// As `enter`, but it never waits, and a loss does not matter.
+    /// As `enter`, but it waits for no room, and a loss does not matter.
     #[inline]
     pub fn lock(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         let state = self.state.lock();
@@ -146,7 +147,7 @@ impl EnqueueGuard<'_> {
         self.state.backlog.end_submission();
     }
 
-    /// As `point`, for one that somebody will wait for.
+    /// Ends the current submission, and gives its point.
     pub fn record(&mut self) -> StreamPoint {
         self.end_submission();
         self.point()
@@ -156,9 +157,10 @@ impl EnqueueGuard<'_> {
         self.state.backlog.push_op(&self.stream.resources, op)
     }
 
-    /// The small-copy path: it pushes a linear copy below `BULK` whose sides the stream's cache
-    /// knows, and takes no lock that other streams share. It gives false, having changed nothing,
-    /// for every other copy and on any failure; those are for `Command::resolve`.
+    /// The small-copy path, for a linear copy below `BULK` whose sides `LookupCache::locate` finds.
+    /// It gives false, having changed nothing, for every other copy; those are for
+    /// `Command::resolve`. If the cache has both sides and a table is open, it takes no lock that
+    /// other streams share.
     #[inline(always)]
     pub fn try_small_copy(
         &mut self,
@@ -167,24 +169,22 @@ impl EnqueueGuard<'_> {
         src: u64,
         size: u64,
         options: EnqueueOptions,
-    ) -> bool {
+    ) -> Result<bool> {
         if !(1..BULK).contains(&size) || dst.abs_diff(src) < size {
-            return false;
+            return Ok(false);
         }
         let (device, EnqueueState { backlog, cache, .. }) = (self.stream.device, &mut *self.state);
         let Some(dst) = cache.locate(map, device, dst, size, true) else {
-            return false;
+            return Ok(false);
         };
         let Some(src) = cache.locate(map, device, src, size, false) else {
-            return false;
+            return Ok(false);
         };
         // SAFETY: both sides were just found live under this guard, and neither is pageable.
         let op = unsafe { CopyOp::linear(dst, src, size) };
         // Nearly all copies of a burst end here. Only a device with shaders has an open table.
-        if op.route(true) == Route::Gather
-            && let Ok(true) = backlog.join_open_table(&op, Route::Gather, device)
-        {
-            return true;
+        if op.route(true) == Route::Gather && backlog.join_open_table(&op, Route::Gather, device)? {
+            return Ok(true);
         }
         // SAFETY: as above.
         unsafe { self.push_small_copy(dst, src, size, options) }
@@ -201,13 +201,14 @@ impl EnqueueGuard<'_> {
         src: Place,
         size: u64,
         options: EnqueueOptions,
-    ) -> bool {
+    ) -> Result<bool> {
         // SAFETY: by this function's contract.
         let op = unsafe { CopyOp::linear(dst, src, size) };
-        self.run_or_push(&op, options).is_ok()
+        self.run_or_push(&op, options).map(|()| true)
     }
 
-    /// As `push`, but if `options` allow, a small op on an idle stream is done at once.
+    /// As `push`, but if `options` allow, a small op on a stream with nothing pending is done at
+    /// once.
     #[inline]
     pub fn run_or_push(&mut self, op: &CopyOp, options: EnqueueOptions) -> Result<()> {
         let route = (options.may_run_now && self.pending() == 0)
@@ -229,7 +230,7 @@ impl EnqueueGuard<'_> {
             .trace
             .as_ref()
             .map(|trace| (trace, Instant::now()));
-        self.stream.resources.run_immediately(op);
+        self.stream.resources.run_immediately(op, route);
         if let Some((trace, start)) = traced {
             trace.span(self.stream.id, start, start.elapsed(), op.span(route));
         }
@@ -258,7 +259,7 @@ impl EnqueueGuard<'_> {
         let is_awaited = recent
             .flat_map(|blocker| &blocker.awaited)
             .any(|awaited| awaited.covers(point));
-        if point.timeline() != self.stream.id && !point.is_past() && !is_awaited {
+        if point.timeline() != self.stream.id && !point.is_known_done() && !is_awaited {
             self.state.backlog.push_wait(point.clone());
         }
     }
@@ -283,7 +284,7 @@ impl EnqueueGuard<'_> {
 
     /// Ends a call that has enqueued something: it unlocks the stream, and waits if it must.
     #[inline]
-    pub fn finish(self, wait_until: WaitUntil) -> Result<()> {
+    pub fn end_call(self, wait_until: WaitUntil) -> Result<()> {
         if wait_until == WaitUntil::Enqueued && !self.stream.is_synchronous {
             return Ok(());
         }

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use vkferry_abi::VKF_DEVICE_TIMESTAMPS;
-
 use super::{Stream, StreamPoint, WaitUntil, forbid_in_callback};
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid};
 use crate::invariants::Rank;
 use crate::schedule::Work;
 use crate::sync::Mutex;
@@ -62,19 +60,14 @@ impl Event {
             point: guard.record(),
             stamp,
         });
-        guard.finish(WaitUntil::Enqueued)
+        guard.end_call(WaitUntil::Enqueued)
     }
 
     fn new_stamp(&self, stream: &Arc<Stream>) -> Result<Arc<Timestamp>> {
         let on_device = &self.resources.devices[stream.device];
-        if !on_device.device.has(VKF_DEVICE_TIMESTAMPS) {
-            return Err(unsupported!(
-                "{} has no timestamps, which VKF_EVENT_TIMING needs",
-                on_device.device.adapter.name
-            ));
-        }
+        let stamp = Timestamp::new(&on_device.device)?;
         on_device.reserve_commands()?;
-        Ok(Arc::new(Timestamp::new(&on_device.device)?))
+        Ok(Arc::new(stamp))
     }
 
     /// Makes the stream's later work wait for the latest record.
@@ -85,7 +78,7 @@ impl Event {
         latest
             .iter()
             .for_each(|record| guard.wait_for(&record.point));
-        guard.finish(WaitUntil::Enqueued)
+        guard.end_call(WaitUntil::Enqueued)
     }
 
     pub fn is_done(&self) -> Result<bool> {

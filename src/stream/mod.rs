@@ -1,9 +1,9 @@
 //! What the caller enqueues: streams, events, callbacks, and the commands that copy and set.
 //!
 //! A stream is a software queue whose operations are numbered from 1. Each is first *enqueued* in
-//! the backlog, then *issued*, when the CPU has done its part and submitted the rest, and then *done*.
-//! The stream's thread issues operations, and so does a caller that is waiting for them anyway.
-//! Completion is found by polling.
+//! the backlog, then *issued*, when the CPU has done its part and submitted the rest, and then
+//! *done*. The stream's thread issues operations, and so does a caller that is waiting for them
+//! anyway. Completion is found by polling.
 
 mod backlog;
 mod callback;

@@ -31,8 +31,8 @@ struct Submission {
 }
 
 impl Stream {
-    /// Says that the operations up to `number` are issued; without a sync point, that they are done.
-    /// `kept` is dropped once they are done.
+    /// Says that the operations up to `number` are issued; without a sync point, that they are
+    /// done. `kept` is dropped once they are done.
     pub(super) fn publish(&self, number: u64, sync_point: Option<SyncPoint>, kept: Vec<Work>) {
         let mut progress = self.progress.lock();
         match sync_point {
@@ -96,7 +96,8 @@ impl Stream {
             .map(drop)
     }
 
-    /// Runs an internal stream up to an operation, and waits for that. Only its borrower calls this.
+    /// Runs an internal stream up to an operation, and waits for that. Only its borrower calls
+    /// this.
     pub(super) fn complete(&self, number: u64) -> Result<()> {
         self.run_backlog(&mut self.submitter.lock(), number, false);
         self.wait(number)

@@ -14,8 +14,8 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{self, JoinHandle, Mutex, RwLock};
 use crate::transfer::ContextResources;
 
-/// How often the list is swept in the time that as many streams come or go as it has.
-const SWEEPS_PER_TURNOVER: usize = 16;
+/// The list is swept once its length over this number of streams have been made or destroyed.
+const SWEEP_DIVISOR: usize = 16;
 
 /// The streams of one context.
 pub struct Streams {
@@ -153,7 +153,7 @@ impl Streams {
         points.collect()
     }
 
-    /// All work enqueued so far.
+    /// All work enqueued so far, including that of any call which holds a stream's guard now.
     pub fn pending_work(&self) -> WaitSet {
         self.collect_points(|_, state| state.backlog.last)
     }
@@ -198,7 +198,7 @@ impl Streams {
 
     /// Waits until no stream has work, also none that callbacks add meanwhile.
     pub fn drain(&self) {
-        while let Some(work) = Some(self.pending_work()).filter(|work| !work.is_past()) {
+        while let Some(work) = Some(self.pending_work()).filter(|work| !work.is_known_done()) {
             if work.wait().is_err() {
                 let streams: Vec<_> = self
                     .list
@@ -221,7 +221,7 @@ impl Streams {
             let unheld = CallbackCheck::default().last_unheld(point);
             let _ = unheld.wait_passively(Some(deadline));
         }
-        work.is_past()
+        work.is_known_done()
     }
 
     /// Refuses new work, and ends every thread.
@@ -256,7 +256,7 @@ impl StreamList {
     /// making or destroying a stream costs the same however many there are.
     fn drop_ended(&mut self) {
         self.changes += 1;
-        if self.changes * SWEEPS_PER_TURNOVER < self.entries.len() {
+        if self.changes * SWEEP_DIVISOR < self.entries.len() {
             return;
         }
         self.changes = 0;
@@ -264,7 +264,8 @@ impl StreamList {
             .entries
             .extract_if(.., |entry| entry.has_ended.load(SeqCst))
         {
-            // Its thread is not joined: a callback's thread-local destructors may still call the library.
+            // Its thread is not joined: a callback's thread-local destructors may still call the
+            // library.
             self.former_traffic
                 .add(&entry.stream.state.lock().backlog.traffic);
         }
@@ -281,7 +282,7 @@ impl Deref for InternalStream<'_> {
 
 impl InternalStream<'_> {
     /// Runs what has been enqueued, and waits for it.
-    pub fn finish(&self) -> Result<()> {
+    pub fn run_to_end(&self) -> Result<()> {
         let mut state = self.stream.state.lock();
         state.mapped_copies = 0;
         let last = state.backlog.last;
@@ -294,7 +295,7 @@ impl Drop for InternalStream<'_> {
     fn drop(&mut self) {
         // Other streams may depend on what a failed call left here, and nobody else would run it.
         if !self.stream.state.lock().backlog.is_empty() {
-            let _ = self.finish();
+            let _ = self.run_to_end();
         }
         self.streams.idle_internal.lock().push(self.stream.clone());
     }

@@ -15,7 +15,8 @@ use crate::transfer::Submitter;
 /// After work, the thread looks for more at this interval for a while. A burst of calls then
 /// collects into gather tables, and need not pay for waking the thread.
 const NAP: Duration = Duration::from_micros(20);
-/// Shuttle has no timeouts.
+/// How many naps come before sleep. With the kernel's timer slack they take about a millisecond.
+/// Under shuttle, which has no timeouts, there are none.
 const NAPS: u32 = if cfg!(all(test, feature = "shuttle")) {
     0
 } else {

@@ -1,7 +1,7 @@
 //! The hand-written synchronisation, under the thread schedules that shuttle explores.
 //!
-//! Shuttle has no timeouts, so a lost wake-up is a deadlock here. There is no device: all work takes
-//! the host route.
+//! Shuttle has no timeouts, so a lost wake-up is a deadlock here. There is no device: all work
+//! takes the host route.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -103,7 +103,7 @@ fn a_stream_can_wait_for_an_internal_stream() {
         push(&stream, &copy(&b, &a));
         let everything = streams.pending_work();
         let waiter = thread::spawn(move || everything.wait().unwrap());
-        internal.finish().unwrap();
+        internal.run_to_end().unwrap();
         waiter.join().unwrap();
         assert_eq!(b.load(SeqCst), 1);
     });

@@ -14,7 +14,7 @@ pub trait TimelinePoint: Clone + Eq {
     fn timeline(&self) -> u64;
     fn number(&self) -> u64;
     /// Whether it is known to have been reached.
-    fn is_past(&self) -> bool;
+    fn is_known_done(&self) -> bool;
 
     /// Whether reaching it implies reaching `other`.
     fn covers(&self, other: &Self) -> bool {
@@ -71,7 +71,7 @@ impl TimelinePoint for StreamPoint {
         self.number
     }
 
-    fn is_past(&self) -> bool {
+    fn is_known_done(&self) -> bool {
         self.stream.is_known_done(self.number)
     }
 }
@@ -87,11 +87,11 @@ impl<M> Default for WaitSet<M> {
 }
 
 impl<M: TimelinePoint> WaitSet<M> {
-    /// It drops the points that are past, or that the new one covers.
+    /// It drops the points that are known to be done, or that the new one covers.
     pub fn add(&mut self, point: &M) {
-        if !point.is_past() && !self.0.iter().any(|known| known.covers(point)) {
+        if !point.is_known_done() && !self.0.iter().any(|known| known.covers(point)) {
             self.0
-                .retain(|known| known.timeline() != point.timeline() && !known.is_past());
+                .retain(|known| known.timeline() != point.timeline() && !known.is_known_done());
             self.0.push(point.clone());
         }
     }
@@ -104,9 +104,9 @@ impl<M: TimelinePoint> WaitSet<M> {
         self.0.iter()
     }
 
-    /// Whether all are known to be done. `Fence::is_passed` also asks the devices.
-    pub fn is_past(&self) -> bool {
-        self.0.iter().all(M::is_past)
+    /// Whether all are known to be done. `Fence::is_done` also asks the devices.
+    pub fn is_known_done(&self) -> bool {
+        self.0.iter().all(M::is_known_done)
     }
 }
 
@@ -116,7 +116,7 @@ impl<M: TimelinePoint> FromIterator<M> for WaitSet<M> {
         Self(
             points
                 .into_iter()
-                .filter(|point| !point.is_past())
+                .filter(|point| !point.is_known_done())
                 .collect(),
         )
     }
@@ -129,7 +129,7 @@ impl WaitSet {
 }
 
 impl Fence for WaitSet {
-    fn is_passed(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.0
             .iter()
             .all(|point| point.stream.has_reached(point.number))

@@ -190,7 +190,9 @@ impl CopyOp {
         match route {
             Route::Staged | Route::Peer => true,
             Route::Host | Route::Mapped => false,
-            _ => matches!(self.src, CopySource::Capture(_)),
+            Route::Gather | Route::Engine | Route::Shader => {
+                matches!(self.src, CopySource::Capture(_))
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Bounded pools of what running work borrows: command batches and bounce buffers.
 //!
-//! Enqueueing work reserves one item. Running the work may then have to wait for an item, but
-//! cannot fail for memory.
+//! Enqueueing work makes sure that the pool has at least one item, which all work shares. Running
+//! the work may then have to wait for an item, but cannot fail for memory.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};

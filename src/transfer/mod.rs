@@ -6,7 +6,7 @@
 //! - `host`, `gather`, `staged`, `engine`, `shader`: the routes. `staged` serves the peer route too.
 //! - `submitter`: records one stream's commands and submits them in order.
 //! - `resources`: what a context's streams share to run their work.
-//! - `gather_table`, `batch`, `lease`, `shaders`, `mapped`, `cpu`: the parts of those.
+//! - `gather_table`, `batch`, `lease`, `pipelines`, `mapped`, `cpu`: the parts of those.
 //! - `copy_op`: a copy or set whose memory is known to be valid.
 //! - `route`, `conflict`, `shape`: the decisions and the geometry. Pure.
 
@@ -20,10 +20,10 @@ mod gather_table;
 mod host;
 mod lease;
 mod mapped;
+mod pipelines;
 mod resources;
 pub mod route;
 mod shader;
-mod shaders;
 pub mod shape;
 mod single;
 mod staged;

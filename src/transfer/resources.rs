@@ -10,8 +10,8 @@ use super::cpu;
 use super::gather_table::SpareTables;
 use super::lease::{Lease, LeasePool, LeaseReservation};
 use super::mapped::MappedReader;
+use super::pipelines::Shaders;
 use super::route::Route;
-use super::shaders::Shaders;
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::invariants::Rank;
@@ -25,7 +25,7 @@ pub(crate) const BOUNCE_SIZE: u64 = 4 << 20;
 const MAX_BATCHES: usize = 128;
 const MAX_BOUNCE_BUFFERS: usize = 48;
 
-/// What all streams of a context share. It also stands for the context below `context/`.
+/// What all streams of a context share. The lower layers, which cannot import `Context`, use this.
 pub struct ContextResources {
     pub factory: Arc<StorageFactory>,
     pub health: Arc<Health>,
@@ -118,11 +118,14 @@ impl ContextResources {
         op.immediate_route(reader.map_or(0, MappedReader::max_read))
     }
 
-    /// Does an op that has an immediate route, on this thread.
-    pub fn run_immediately(&self, op: &CopyOp) {
-        match op.device().filter(|_| op.reads_a_device()) {
-            Some(device) => self.devices[device].mapped_reader.read(op),
-            None => cpu::run(op),
+    /// Does an op on this thread, by its immediate route.
+    pub fn run_immediately(&self, op: &CopyOp, route: Route) {
+        match (route, op.device()) {
+            (Route::Mapped, Some(device)) if op.reads_a_device() => {
+                self.devices[device].mapped_reader.read(op)
+            }
+            (Route::Mapped | Route::Host, _) => cpu::run(op),
+            _ => unreachable!("{route:?} is no immediate route"),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The shader route: one dispatch copies or sets a whole volume.
 
 use super::copy_op::{CopyOp, CopySource};
-use super::shaders::MAX_DISPATCH_BYTES;
+use super::pipelines::MAX_DISPATCH_BYTES;
 use super::shape::Pieces;
 use super::submitter::Submitter;
 use crate::error::Result;

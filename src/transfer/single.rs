@@ -60,7 +60,9 @@ impl SingleCopy {
             (Route::Shader, Some(device)) => shader::run(submitter, device, &op),
             (Route::Staged | Route::Peer, _) => staged::run(submitter, &op),
             (Route::Host, _) => host::run(submitter, &op),
-            (route, _) => unreachable!("a single copy cannot take the {route:?} route here"),
+            (Route::Mapped | Route::Gather, _) | (Route::Engine | Route::Shader, None) => {
+                unreachable!("`route::choose` gives no such single copy")
+            }
         }
     }
 

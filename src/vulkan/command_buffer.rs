@@ -88,9 +88,9 @@ impl CommandBuffer {
     }
 
     /// # Safety
-    /// This is a compute command buffer. The size of `args` is a multiple of four; it and the counts
-    /// are within the device's limits. The pipeline, and the memory that the shader touches, last
-    /// until the commands are done.
+    /// This is a compute command buffer. The size of `args` is a multiple of four; it and the
+    /// counts are within the device's limits. The pipeline, and the memory that the shader touches,
+    /// last until the commands are done.
     pub unsafe fn dispatch(&mut self, pipeline: &Pipeline, args: &[u8], [x, y, z]: [u32; 3]) {
         self.after_earlier_work();
         let device = &self.device;
@@ -111,11 +111,13 @@ impl CommandBuffer {
         }
     }
 
-    /// For a compute command buffer of a device with timestamps.
-    pub fn timestamp(&mut self, stamp: &Timestamp) {
+    /// # Safety
+    /// This is a compute command buffer of the stamp's device. The stamp lasts until the commands
+    /// are done.
+    pub unsafe fn timestamp(&mut self, stamp: &Timestamp) {
         self.after_earlier_work();
         let (pool, index) = stamp.query;
-        // SAFETY: the buffer is recording for a queue with timestamps, and the query is the stamp's.
+        // SAFETY: the buffer is recording, and only a device with timestamps makes stamps.
         unsafe {
             self.device
                 .raw

@@ -158,8 +158,8 @@ impl Device {
             .collect()
     }
 
-    /// Whether a registration may import more. Half of the driver's limit on allocations is kept for
-    /// memory that, unlike a registration, cannot be staged instead.
+    /// Whether a registration may import more. Half of the driver's limit on allocations is kept
+    /// for memory that, unlike a registration, cannot be staged instead.
     pub fn has_room_to_import(&self) -> bool {
         self.live_allocations.load(Relaxed) < self.adapter.max_allocation_count / 2
     }

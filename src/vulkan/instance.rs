@@ -19,7 +19,8 @@ pub struct Instance {
     pub version: u32,
 }
 
-/// The usable devices, best first. There is at least one. A failure is tried again by the next call.
+/// The usable devices, best first. There is at least one. A failure is tried again by the next
+/// call.
 pub fn adapters() -> Result<&'static [Adapter]> {
     static INSTANCE: OnceCell<Instance> = OnceCell::new(Rank::Instance);
     static ADAPTERS: OnceCell<Vec<Adapter>> = OnceCell::new(Rank::Instance);

@@ -17,7 +17,8 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// # Safety
-    /// The module is valid SPIR-V that the device can run, with this entry point and no descriptors.
+    /// The module is valid SPIR-V that the device can run, with this entry point and no
+    /// descriptors.
     pub unsafe fn new(
         device: &Arc<Device>,
         spirv: &[u32],
@@ -68,6 +69,10 @@ impl Pipeline {
             raw: device.check("vkCreateComputePipelines", made.map_err(|(_, error)| error))?[0],
             device: device.clone(),
         })
+    }
+
+    pub fn device(&self) -> usize {
+        self.device.position
     }
 }
 

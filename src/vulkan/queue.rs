@@ -111,7 +111,8 @@ impl Device {
                     self.raw
                         .queue_bind_sparse(handle, &[info], vk::Fence::null()),
                 )?;
-                // Nor are later submissions ordered behind it, so the queue stays locked until then.
+                // Nor are later submissions ordered behind it, so the queue stays locked until
+                // then.
                 let idle = self.raw.queue_wait_idle(handle).named("vkQueueWaitIdle");
                 idle.map_err(|error| self.health.lose(&error))
             }
@@ -119,7 +120,8 @@ impl Device {
         sync_point.wait()
     }
 
-    /// Calls `enqueue` with the queue locked, and with the timeline and the value that it must signal.
+    /// Calls `enqueue` with the queue locked, and with the timeline and the value that it must
+    /// signal.
     fn signal_after(
         self: &Arc<Self>,
         queue: usize,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ash::vk;
+use vkferry_abi::VKF_DEVICE_TIMESTAMPS;
 
 use super::Device;
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 
 const QUERIES_PER_POOL: u32 = 256;
 
@@ -24,6 +25,12 @@ pub struct Timestamp {
 
 impl Timestamp {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
+        if !device.has(VKF_DEVICE_TIMESTAMPS) {
+            return Err(unsupported!(
+                "{} has no timestamps, which VKF_EVENT_TIMING needs",
+                device.adapter.name
+            ));
+        }
         let mut queries = device.queries.lock();
         let query = match queries.free.pop() {
             Some(query) => query,

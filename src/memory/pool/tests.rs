@@ -9,7 +9,7 @@ use crate::testing::seeded;
 type Flag = Rc<Cell<bool>>;
 
 impl Fence for Flag {
-    fn is_passed(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.get()
     }
 }

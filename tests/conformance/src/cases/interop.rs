@@ -88,6 +88,40 @@ fn recording_happens_in_the_call_and_not_at_all_if_it_is_refused() -> Outcome {
     Ok(())
 }
 
+/// The record callback runs between the look-up of the ranges and the enqueue, as a racing thread might.
+#[apply(case!)]
+fn a_range_that_is_freed_during_the_call_is_refused_and_its_memory_released() -> Outcome {
+    let gpu = limited_gpus(1)?;
+    gpu.need_allocation(LIMIT)?;
+    let stream = gpu.stream()?;
+    let freed = gpu.alloc_raw(0, VKF_MEMORY_DEVICE, LIMIT - 8 * MIB, 0, 0)?;
+    let ranges = [range(freed, 16, VKF_ACCESS_READ, VKF_NO_ARG)];
+    let mut reuse = None;
+    let recorded = record(&stream, &ranges, |_| {
+        let larger = || gpu.alloc(VKF_MEMORY_DEVICE, LIMIT - 4 * MIB)?.free();
+        reuse = Some(gpu.free(freed).and_then(|()| larger()));
+    });
+    invalid!(recorded, "range 0");
+    Ok(reuse.expect("the callback has run")?)
+}
+
+#[apply(case!)]
+fn a_range_that_is_unregistered_during_the_call_needs_another_registration() -> Outcome {
+    let gpu = gpu()?;
+    let (memory, stream) = (gpu.region(Pageable, 4096)?, gpu.stream()?);
+    let first = gpu.register(&memory, 4096, 0)?;
+    need!(
+        gpu.query(&memory)?.flags & VKF_POINTER_PINNED != 0,
+        "the driver does not pin registered memory"
+    );
+    let mut registrations = vec![first, gpu.register(&memory, 4096, 0)?];
+    let ranges = [range(&memory, 16, VKF_ACCESS_READ, VKF_NO_ARG)];
+    let mut unregister = |_| registrations.pop().unwrap().unregister().unwrap();
+    record(&stream, &ranges, &mut unregister)?;
+    invalid!(record(&stream, &ranges, &mut unregister), "pageable");
+    Ok(())
+}
+
 /// Two writes with no barrier between them, which synchronisation validation must report.
 /// scripts/checks/conformance runs this to see that the layer is watching.
 #[apply(program!)]

@@ -35,7 +35,8 @@ impl Shaders {
                 .copied()
                 .map(u32::from_le_bytes)
                 .collect();
-            // SAFETY: the modules are the library's own, and `VKF_DEVICE_GATHER` has what they need.
+            // SAFETY: the modules are the library's own, and `VKF_DEVICE_GATHER` has what they
+            // need.
             unsafe { Pipeline::new(device, &words, c"main", constants) }
         };
         let volume = |set, linear| {
