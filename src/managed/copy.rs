@@ -98,9 +98,9 @@ fn use_side(
         return;
     };
     let (pointer, pitch) = (side.at.pointer, side.at.pitch);
-    let location = location.unwrap_or_else(|| guard.location_of(base));
+    let (location, segment) = guard.locate(base, pointer, volume.extent(pitch), location);
     for row in volume.rows(pitch) {
         guard.add_use(base, pointer + row, volume.width, access, location);
     }
-    side.segments = smallvec![guard.segment(base, pointer, volume.extent(pitch), location)];
+    side.segments = smallvec![segment];
 }

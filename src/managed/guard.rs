@@ -69,7 +69,9 @@ impl ManagedMemory {
         let mut retry = AllocationRetry::new(&self.heap, Some(device));
         loop {
             let mut table = self.table.lock();
-            let Err(error) = self.ensure_replicas(&mut table, device, &allocations) else {
+            let ensure =
+                |&pointer| table.ensure_replica(&self.resources, &self.heap, pointer, device);
+            let Err(error) = allocations.iter().try_for_each(ensure) else {
                 return Ok(table);
             };
             let bytes: u64 = allocations
@@ -100,36 +102,32 @@ impl ManagedMemory {
             }
         }
     }
-
-    /// It passes over allocations that have been freed, which the caller's next look-up refuses.
-    fn ensure_replicas(
-        &self,
-        table: &mut ManagedTable,
-        device: usize,
-        allocations: &[u64],
-    ) -> Result<()> {
-        for &pointer in allocations {
-            if let Some(allocation) = table.find_mut(pointer) {
-                allocation.ensure_replica(&self.resources, &self.heap, device)?;
-                table.touch(pointer, device);
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<'a> ManagedGuard<'a> {
     /// Lists a range that the operation uses, of the allocation at `base`, which was found live
     /// under this guard. It gives the memory that the guard's device must touch for it.
     pub fn use_range(&mut self, base: u64, pointer: u64, size: u64, access: Access) -> Segment {
-        let location = self.location_of(base);
+        let (location, segment) = self.locate(base, pointer, size, None);
         self.add_use(base, pointer, size, access, location);
-        self.segment(base, pointer, size, location)
+        segment
     }
 
-    /// The copy of an allocation that the guard's device works on.
-    pub(super) fn location_of(&self, base: u64) -> Location {
-        self.table.get(base).location_for(self.device)
+    /// The memory of a range in one copy: `location`, or else the one that the guard's device works
+    /// on.
+    pub(super) fn locate(
+        &self,
+        base: u64,
+        pointer: u64,
+        size: u64,
+        location: Option<Location>,
+    ) -> (Location, Segment) {
+        let (allocation, offset) = (self.table.get(base), pointer - base);
+        let location = location.unwrap_or_else(|| allocation.location_for(self.device));
+        (
+            location,
+            allocation.segment(location, &(offset..offset + size)),
+        )
     }
 
     /// Lists a range that the operation uses in a given copy.
@@ -148,19 +146,6 @@ impl<'a> ManagedGuard<'a> {
             access,
             location,
         }));
-    }
-
-    /// The memory of a range in a given copy.
-    pub(super) fn segment(
-        &self,
-        base: u64,
-        pointer: u64,
-        size: u64,
-        location: Location,
-    ) -> Segment {
-        let offset = pointer - base;
-        let allocation = self.table.get(base);
-        allocation.segment(location, &(offset..offset + size))
     }
 
     /// Enqueues the migrations and waits that the listed ranges need, lets `push` enqueue the

@@ -6,6 +6,9 @@ use vkferry_abi::VkfDeviceStats;
 
 use super::allocation::{ManagedAllocation, Replica};
 use super::validity::Location;
+use crate::error::Result;
+use crate::heap::Heap;
+use crate::transfer::ContextResources;
 
 /// What the lock of `ManagedMemory` guards.
 pub struct ManagedTable {
@@ -51,29 +54,37 @@ impl ManagedTable {
         self.allocations.get(&pointer)
     }
 
-    pub fn find_mut(&mut self, pointer: u64) -> Option<&mut ManagedAllocation> {
-        self.allocations.get_mut(&pointer)
-    }
-
     /// For an allocation that was found live under the table's lock.
     pub fn get(&self, pointer: u64) -> &ManagedAllocation {
         &self.allocations[&pointer]
     }
 
     pub fn get_mut(&mut self, pointer: u64) -> &mut ManagedAllocation {
-        self.find_mut(pointer)
+        self.allocations
+            .get_mut(&pointer)
             .expect("a live managed allocation is in the table")
     }
 
-    /// Makes an allocation's replica on a device the most recently used, if it can be evicted.
-    pub fn touch(&mut self, pointer: u64, device: usize) {
-        let allocation = self.allocations.get_mut(&pointer);
-        let replica = allocation.and_then(|allocation| allocation.replica_mut(device));
+    /// As `ManagedAllocation::ensure_replica`, and makes that replica the most recently used. It
+    /// passes over an allocation that has been freed, which the caller's next look-up refuses.
+    pub fn ensure_replica(
+        &mut self,
+        resources: &ContextResources,
+        heap: &Heap,
+        pointer: u64,
+        device: usize,
+    ) -> Result<()> {
+        let Some(allocation) = self.allocations.get_mut(&pointer) else {
+            return Ok(());
+        };
+        allocation.ensure_replica(resources, heap, device)?;
+        let replica = allocation.replica_mut(device);
         if let Some(last_use) = replica.and_then(|replica| replica.last_use.as_mut()) {
             self.clock += 1;
             self.by_last_use[device].remove(&std::mem::replace(last_use, self.clock));
             self.by_last_use[device].insert(self.clock, pointer);
         }
+        Ok(())
     }
 
     /// For a replica whose address the caller has been given.
