@@ -89,10 +89,19 @@ fn run_program(name: &str) -> ExitCode {
     child::report(outcome)
 }
 
+/// Vulkan's validation layer can crash if one thread makes or destroys a VkDevice while another uses
+/// one, so under it the tests take turns.
+fn default_threads() -> usize {
+    let layers = std::env::var("VK_INSTANCE_LAYERS").unwrap_or_default();
+    match layers.contains("VK_LAYER_KHRONOS_validation") {
+        true => 1,
+        false => thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+    }
+}
+
 fn run_suite() -> ExitCode {
     let mut arguments = options().libtest.clone();
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    arguments.test_threads.get_or_insert(cores.min(MAX_THREADS));
+    arguments.test_threads.get_or_insert_with(default_threads);
     if !arguments.list
         && let Err(error) = describe_device()
     {
