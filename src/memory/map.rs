@@ -313,8 +313,7 @@ impl AddressMap {
         self.state.read().first_read_only(chunk.range()).is_none()
     }
 
-    /// As `MapState::registered_at`, if no chunk lies in that segment. One can, once the caller has
-    /// unmapped registered memory too early.
+    /// As `MapState::registered_at`, but `None` if a chunk lies in that segment.
     pub(super) fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
         let state = self.state.read();
         let (segment, writable) = state.registered_at(pointer)?;

@@ -69,7 +69,7 @@ impl MemoryClass {
         self.device * Self::PER_DEVICE + (self.kind as usize - 1) * 4 + flags
     }
 
-    /// Whether its memory cannot be had without room on the device. Upload memory can.
+    /// Whether it needs room on the device. Upload memory does not: it falls back to host memory.
     pub fn needs_device_memory(self) -> bool {
         self.may_be_on_device() && self.kind != MemoryKind::Upload
     }

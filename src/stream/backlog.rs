@@ -130,10 +130,10 @@ impl Backlog {
 
     /// Chooses the op's route, and reserves what it needs. A failure leaves the backlog as it was.
     pub fn push_op(&mut self, resources: &ContextResources, op: &CopyOp) -> Result<()> {
-        let route = resources.route_for(op);
         let on_device = op.device().map(|device| &resources.devices[device]);
         on_device.map_or(Ok(()), |on_device| on_device.reserve_commands())?;
         let has_shaders = on_device.is_some_and(|on_device| on_device.has_shaders());
+        let route = op.route(has_shaders);
         let work = match op.device() {
             Some(device) if GatherTable::can_hold(op, route, has_shaders) => {
                 if self.join_open_table(op, route, device)? {

@@ -52,8 +52,9 @@ impl Stream {
 }
 
 /// Finds out whether points are *held*: behind a callback that has not returned, on their own
-/// stream or on one that they wait for. A callback may block for ever, so the library never waits
-/// of its own accord for a held point. It locks streams, and remembers its answers.
+/// stream or on one that they wait for. A callback may block for ever, so making room for memory,
+/// `VKFERRY_SYNC` and exit must not hang on a held point. It locks streams, and remembers its
+/// answers.
 #[derive(Default)]
 pub struct CallbackCheck {
     /// By stream, the latest number that is known not to be held.

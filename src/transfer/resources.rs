@@ -103,13 +103,6 @@ impl ContextResources {
             .for_each(|on_device| on_device.device.await_idle());
     }
 
-    /// The route that an op takes if it is enqueued.
-    #[inline]
-    pub fn route_for(&self, op: &CopyOp) -> Route {
-        let device = op.device();
-        op.route(device.is_some_and(|device| self.devices[device].has_shaders()))
-    }
-
     /// The route by which `run_immediately` can do an op, if there is one.
     pub fn immediate_route_for(&self, op: &CopyOp) -> Option<Route> {
         let reader = op
