@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::StreamPoint;
 use super::callback::Callback;
-use crate::error::Result;
+use crate::error::{Result, out_of_memory};
 use crate::schedule::Work;
 use crate::transfer::route::Route;
 use crate::transfer::{ContextResources, CopyOp, GatherTable, SingleCopy};
@@ -148,6 +148,11 @@ impl Backlog {
             }
             _ => Work::Copy(Box::new(SingleCopy::new(resources, op, route)?)),
         };
+        // Captures can use memory up, and the backlog's growth may be the first to find none.
+        self.entries.try_reserve(1).map_err(|_| {
+            let size = op.volume().bytes();
+            out_of_memory!("no memory is left to enqueue a copy or set of {size} bytes")
+        })?;
         self.push_work(work);
         self.traffic.count(op, route);
         Ok(())
