@@ -1,13 +1,14 @@
 /* A libcuda.so.1 on the CPU, so that the benchmark's CUDA side runs without a GPU. It has one
  * device, with the UUID in $MOCK_CUDA_UUID. It refuses what would be wrong or unfair on a real one:
- * no current context, the default stream, a blocking stream, or a pool that gives memory back.
+ * no current context, the default stream, a blocking stream, a pool that gives memory back, an
+ * event that takes timestamps, or a wait for an event that was never recorded.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, REFUSED = 1, HOST = 1, DEVICE = 2, NON_BLOCKING = 1, RELEASE_THRESHOLD = 4 };
+enum { OK = 0, REFUSED = 1, HOST = 1, DEVICE = 2, NON_BLOCKING = 1, DISABLE_TIMING = 2, RELEASE_THRESHOLD = 4 };
 
 typedef struct {
   size_t x, y, z, level;
@@ -74,6 +75,15 @@ int cuMemsetD8Async(void *dst, unsigned char value, size_t size, void *stream) {
   return memset(dst, value, size), on(stream);
 }
 
+/* An event is a byte that says whether it has been recorded. */
+int cuEventCreate(void **event, unsigned flags) { return flags != DISABLE_TIMING || give(event, calloc(1, 1)); }
+int cuEventDestroy_v2(void *event) { return free(event), OK; }
+int cuEventRecord(char *event, void *stream) { return *event = 1, on(stream); }
+int cuStreamWaitEvent(void *stream, const char *event, unsigned flags) { return on(stream) || done_if(*event && !flags); }
+
+int cuMemcpyHtoD_v2(void *dst, const void *src, size_t size) { return memcpy(dst, src, size), on(&handle); }
+int cuMemcpyDtoH_v2(void *dst, const void *src, size_t size) { return cuMemcpyHtoD_v2(dst, src, size); }
+
 #define COPY(name) \
   int name(void *dst, const void *src, size_t size, void *stream) { return memcpy(dst, src, size), on(stream); }
 COPY(cuMemcpyHtoDAsync_v2)
@@ -98,12 +108,34 @@ int cuMemcpy3DAsync_v2(const Volume *copy, void *stream) {
 int cuModuleLoadData(void **module, const char *text) { return give(module, strstr(text, ".entry ")); }
 int cuModuleGetFunction(void **function, char *module, const char *name) { return give(function, strstr(module, name)); }
 
-/* Every function is the digest. */
-int cuLaunchKernel(void *function, unsigned groups, unsigned grid_y, unsigned grid_z, unsigned threads, unsigned block_y,
-                   unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+static void digest(void **parameters, uint32_t threads) {
   const uint32_t *source = *(uint32_t **)parameters[0];
   uint32_t *result = *(uint32_t **)parameters[1];
   uint32_t count = *(uint32_t *)parameters[2], stride = *(uint32_t *)parameters[3];
-  for (uint32_t i = 0; i < groups * threads && i < count; i++) result[i] = source[i * stride] * 2654435761u + i;
-  return on(stream) || done_if(function && grid_y * grid_z * block_y * block_z == 1 && !shared && !extra);
+  for (uint32_t i = 0; i < threads && i < count; i++) result[i] = source[i * stride] * 2654435761u + i;
 }
+
+static void add_one(void **parameters, uint32_t threads) {
+  uint32_t *words = *(uint32_t **)parameters[0], count = *(uint32_t *)parameters[1];
+  for (uint32_t i = 0; i < threads && i < count; i++) words[i]++;
+}
+
+static void chain(void **parameters, uint32_t threads) {
+  uint32_t *words = *(uint32_t **)parameters[0], count = *(uint32_t *)parameters[1];
+  for (uint32_t step = 0; step < 8 * count; step++)
+    for (uint32_t i = 0; i < threads; i++) words[i] = (words[i] ^ (words[i] >> 15)) * 2654435761u + 1;
+}
+
+/* A function is the place of its name in the PTX. */
+static int is_named(const char *function, const char *name) { return strncmp(function, name, strlen(name)) == 0; }
+
+int cuLaunchKernel(char *function, unsigned groups, unsigned grid_y, unsigned grid_z, unsigned threads, unsigned block_y,
+                   unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+  if (is_named(function, "digest(") && threads == 256) digest(parameters, groups * threads);
+  else if (is_named(function, "add_one(") && threads == 256) add_one(parameters, groups * threads);
+  else if (is_named(function, "chain(") && groups == 1) chain(parameters, threads);
+  else return REFUSED;
+  return on(stream) || done_if(grid_y * grid_z * block_y * block_z == 1 && !shared && !extra);
+}
+
+int cuLaunchHostFunc(void *stream, void (*function)(void *), void *user) { return function(user), on(stream); }

@@ -1,4 +1,4 @@
-//! The one kernel that the self-test and the benchmarks launch, and its answer on the CPU.
+//! The kernel that the self-test and the replayed time frame launch, and its answer on the CPU.
 
 use vkferry_client::{
     Kernel, Ptr, Result, Stream, VKF_ACCESS_OVERWRITE, VKF_ACCESS_READ, bytes_of, range,

@@ -1,4 +1,4 @@
-//! What the operating system says about processors and memory.
+//! What the operating system says about processors, their time and memory.
 
 use std::fs;
 use std::mem::MaybeUninit;
@@ -15,6 +15,32 @@ use crate::units;
 /// How many CPUs this process may use.
 pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The CPU time of all this process's threads so far, those that have ended included.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it only writes the struct. Linux always has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The process's CPU time, once its threads have gone to sleep. The clock lags for a running thread
+/// by up to a tick of the scheduler, and a thread that still spins belongs to the work before.
+pub fn settled_cpu_time() -> Duration {
+    const LONGEST_TICK: Duration = Duration::from_millis(10);
+    let mut time = cpu_time();
+    for _ in 0..20 {
+        thread::sleep(LONGEST_TICK);
+        let before = std::mem::replace(&mut time, cpu_time());
+        if time - before < LONGEST_TICK / 4 {
+            break;
+        }
+    }
+    time
 }
 
 /// The bytes that this process could still take, within its control group's limit.

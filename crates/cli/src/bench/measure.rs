@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
+use super::host;
+
 /// What one round of work measured, in seconds or in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -79,6 +81,8 @@ pub type Round<'a> = Box<dyn FnMut(bool) -> Result<Sample> + 'a>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     Normal,
+    /// For the many pipelines.
+    Moderate,
     /// For the many points of the sweep.
     Brief,
     /// This many rounds in all, for work that takes a good part of a second and starts afresh each
@@ -95,6 +99,7 @@ impl Effort {
     fn is_spent(self, turns: u32, elapsed: Duration) -> bool {
         let limits: &[(u32, u128)] = match self {
             Self::Normal => &[(15, 0), (5, 400), (3, 1200), (1, 3000)],
+            Self::Moderate => &[(9, 0), (5, 200), (3, 700), (1, 3000)],
             Self::Brief => &[(3, 0)],
             Self::Rounds(count) => &[(count - 1, 0)],
             Self::Turns(count) => &[(count, 0)],
@@ -109,6 +114,7 @@ pub struct Contender<'a> {
     label: String,
     round: Result<Round<'a>>,
     samples: Vec<Sample>,
+    cpu_window: Option<Duration>,
 }
 
 impl<'a> Contender<'a> {
@@ -120,11 +126,17 @@ impl<'a> Contender<'a> {
             label: label.into(),
             round,
             samples: Vec::new(),
+            cpu_window: None,
         }
     }
 
     pub fn of(label: impl Into<String>, round: impl FnMut(bool) -> Result<Sample> + 'a) -> Self {
         Self::new(label, Ok(Box::new(round)))
+    }
+
+    /// With a window, it ends by repeating its work for that long, to find its CPU time.
+    pub fn counting_cpu(self, cpu_window: Option<Duration>) -> Self {
+        Self { cpu_window, ..self }
     }
 
     fn run(&mut self, checked: bool) -> Option<Sample> {
@@ -155,8 +167,23 @@ impl<'a> Contender<'a> {
         self.samples.clear();
     }
 
-    /// Runs the checked round.
+    /// The process's CPU seconds for each round. These rounds are apart from the turns, in which
+    /// one side's threads may still spin while the other works.
+    fn cpu_per_round(&mut self, window: Duration) -> Option<f64> {
+        let before = host::settled_cpu_time();
+        let (start, mut rounds) = (Instant::now(), 0);
+        while rounds == 0 || start.elapsed() < window {
+            self.run(false)?;
+            rounds += 1;
+        }
+        Some((host::settled_cpu_time() - before).as_secs_f64() / f64::from(rounds))
+    }
+
+    /// Counts the CPU time if that is wanted, and runs the checked round.
     pub fn finish(mut self, effort: Effort) -> Result<Series> {
+        let cpu_seconds = self
+            .cpu_window
+            .and_then(|window| self.cpu_per_round(window));
         let checked = self.run(true);
         if let Err(error) = self.round {
             return Err(error.context(self.label));
@@ -164,7 +191,10 @@ impl<'a> Contender<'a> {
         if effort.counts_every_round() || self.samples.is_empty() {
             self.samples.extend(checked);
         }
-        Ok(Series::new(self.label, &self.samples))
+        Ok(Series {
+            cpu_seconds,
+            ..Series::new(self.label, &self.samples)
+        })
     }
 }
 
@@ -221,6 +251,8 @@ pub struct Series {
     #[serde(flatten)]
     pub value: Summary,
     pub enqueue: Option<Summary>,
+    /// What a round costs all threads of the process.
+    pub cpu_seconds: Option<f64>,
 }
 
 impl Series {
@@ -232,6 +264,7 @@ impl Series {
             samples: samples.len(),
             value: Summary::new(values).expect("a series has a sample"),
             enqueue: Summary::new(samples.iter().filter_map(|sample| sample.enqueue).collect()),
+            cpu_seconds: None,
         }
     }
 }

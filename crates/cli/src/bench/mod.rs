@@ -7,9 +7,11 @@ mod backend;
 mod cases;
 mod data;
 mod host;
+mod kernels;
 mod measure;
 mod output;
 mod plan;
+mod program;
 mod report;
 mod rig;
 mod scale;
@@ -74,6 +76,7 @@ pub fn run(options: &Options) -> Result<bool> {
         device.memory_size as usize,
         host::available_memory(),
         options.quick,
+        device.has(VKF_DEVICE_SOFTWARE),
     );
     let cases = select(cases::all(scale), options)?;
     if options.list {
@@ -91,7 +94,7 @@ pub fn run(options: &Options) -> Result<bool> {
         library: vkferry_client::version()?,
         device: device.name(),
         driver: device.driver(),
-        software: device.has(VKF_DEVICE_SOFTWARE),
+        software: scale.software,
         cpus: host::cpus(),
         baseline: baseline.name(),
         baseline_detail,

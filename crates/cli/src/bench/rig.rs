@@ -125,7 +125,7 @@ impl Rig {
         self.side(Arc::new(Ferry(context.clone())))
     }
 
-    fn subject(&self, subject: Subject) -> Result<&Side> {
+    pub fn subject(&self, subject: Subject) -> Result<&Side> {
         match (subject, self.bare.get()) {
             (Subject::Vkferry, _) => Ok(&self.ours),
             (Subject::BareVulkan, Some(bare)) => Ok(bare),
@@ -203,6 +203,6 @@ impl Counters {
             routes: taken.collect(),
             submits_per_round: (self.submits - before.submits) as f64 / rounds as f64,
         };
-        (!traffic.routes.is_empty()).then_some(traffic)
+        (!traffic.routes.is_empty() || self.submits > before.submits).then_some(traffic)
     }
 }

@@ -8,10 +8,12 @@ pub struct Scale {
     pub large: usize,
     pub device_memory: usize,
     pub quick: bool,
+    /// Whether the CPU plays the device.
+    pub software: bool,
 }
 
 impl Scale {
-    pub fn new(device_memory: usize, host_memory: usize, quick: bool) -> Self {
+    pub fn new(device_memory: usize, host_memory: usize, quick: bool, software: bool) -> Self {
         // Both sides keep several large buffers at once. Cards have a little under their round size.
         let room = (device_memory.min(host_memory) / 15).max(1);
         let most = if quick { 16 * MIB } else { GIB };
@@ -19,6 +21,7 @@ impl Scale {
             large: (1 << room.ilog2()).clamp(16 * MIB, most),
             device_memory,
             quick,
+            software,
         }
     }
 
@@ -30,6 +33,13 @@ impl Scale {
     /// A count that only a quick run shrinks.
     pub fn count(&self, full: usize) -> usize {
         if self.quick { full.div_ceil(20) } else { full }
+    }
+
+    /// A count of launches, or of a kernel's iterations. A software device gets as few as a quick
+    /// run: it is slow, and lavapipe ends any loop after 65,535 iterations.
+    pub fn kernel_work(&self, full: usize) -> usize {
+        let quick = self.quick || self.software;
+        Self { quick, ..*self }.count(full)
     }
 
     /// As [`Scale::count`], but no more than fit in a large buffer at `slot` bytes each.
@@ -44,7 +54,7 @@ mod tests {
 
     #[test]
     fn the_work_shrinks_to_the_smaller_memory() {
-        let large = |device, host| Scale::new(device, host, false).large;
+        let large = |device, host| Scale::new(device, host, false, false).large;
         assert_eq!(large(80 * GIB, 120 * GIB), GIB);
         assert_eq!(large(16 * GIB - 200 * MIB, 64 * GIB), GIB);
         assert_eq!(large(2 * GIB, 64 * GIB), 128 * MIB);

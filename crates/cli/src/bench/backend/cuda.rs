@@ -1,7 +1,7 @@
 //! CUDA as a contender, used as a careful program would: non-blocking streams, the copy call for
 //! each direction, and a pool that keeps its memory. It never takes managed memory.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::from_ref;
 use std::sync::OnceLock;
 
@@ -9,7 +9,9 @@ use anyhow::{Result, bail};
 use vkferry_client::{Properties, Ptr};
 
 use super::cuda_driver::*;
-use super::{Backend, Batch, Direction, Kind, Queue, Volume};
+use super::cuda_program::CudaProgram;
+use super::{Backend, Batch, Direction, Kind, Queue, Runner, Volume};
+use crate::bench::program::{Buffers, Program};
 use crate::digest::{self, Digest};
 
 pub struct Cuda {
@@ -66,10 +68,7 @@ impl Backend for Cuda {
     }
 
     fn stream(&self, _index: usize) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue {
-            driver: self.driver,
-            stream: cuda_get!(self.driver, cuStreamCreate(STREAM_NON_BLOCKING))?,
-        }))
+        Ok(Box::new(CudaQueue::new(self.driver)?))
     }
 
     fn alloc(&self, kind: Kind, size: usize) -> Result<Ptr> {
@@ -94,6 +93,13 @@ impl Backend for Cuda {
         cuda!(self.driver, cuMemHostUnregister(ptr))
     }
 
+    fn prepare<'a>(&'a self, program: &'a Program, buffers: Buffers) -> Result<Runner<'a>> {
+        let objects = CudaProgram::new(self.driver, program, buffers)?;
+        Ok(Box::new(move || {
+            program.run(self, |call| objects.make(call))
+        }))
+    }
+
     fn trim(&self) -> Result<()> {
         cuda!(self.driver, cuCtxSynchronize())?;
         let trim = |pool| cuda!(self.driver, cuMemPoolTrimTo(pool, 0));
@@ -105,21 +111,54 @@ impl Backend for Cuda {
     }
 }
 
-struct CudaQueue {
+/// Compiles a kernel when it is first needed, so that only rows with kernels depend on the PTX
+/// compiler. `ptx` ends in a zero byte.
+pub fn load_once(driver: &Driver, loaded: &OnceLock<Ptr>, ptx: &str, name: &CStr) -> Result<Ptr> {
+    if let Some(&function) = loaded.get() {
+        return Ok(function);
+    }
+    let module = cuda_get!(driver, cuModuleLoadData(ptx.as_ptr()))?;
+    let function = cuda_get!(driver, cuModuleGetFunction(module, name.as_ptr()))?;
+    Ok(*loaded.get_or_init(|| function))
+}
+
+/// Owns a non-blocking stream.
+pub struct CudaQueue {
     driver: &'static Driver,
-    stream: Ptr,
+    pub stream: Ptr,
 }
 
 impl CudaQueue {
-    /// Compiled at the first launch, so that only rows with kernels depend on the PTX compiler.
-    fn digest_function(&self) -> Result<Ptr> {
-        static FUNCTION: OnceLock<Ptr> = OnceLock::new();
-        if let Some(&function) = FUNCTION.get() {
-            return Ok(function);
-        }
-        let module = cuda_get!(self.driver, cuModuleLoadData(digest::PTX.as_ptr()))?;
-        let function = cuda_get!(self.driver, cuModuleGetFunction(module, c"digest".as_ptr()))?;
-        Ok(*FUNCTION.get_or_init(|| function))
+    pub fn new(driver: &'static Driver) -> Result<Self> {
+        let stream = cuda_get!(driver, cuStreamCreate(STREAM_NON_BLOCKING))?;
+        Ok(Self { driver, stream })
+    }
+
+    /// `parameters` point to the values of the function's arguments.
+    pub fn launch_function(
+        &self,
+        function: Ptr,
+        grid: u32,
+        block: u32,
+        parameters: &[*const c_void],
+    ) -> Result<()> {
+        let (Self { driver, stream }, values) = (self, parameters.as_ptr());
+        cuda!(
+            driver,
+            cuLaunchKernel(
+                function,
+                grid,
+                1,
+                1,
+                block,
+                1,
+                1,
+                0,
+                *stream,
+                values,
+                Ptr::NULL
+            )
+        )
     }
 }
 
@@ -172,31 +211,15 @@ impl Queue for CudaQueue {
     }
 
     fn launch(&self, digest: &Digest) -> Result<()> {
-        let Self { driver, stream } = *self;
         let parameters: [*const c_void; 4] = [
             from_ref(&digest.source).cast(),
             from_ref(&digest.result).cast(),
             from_ref(&digest.count).cast(),
             from_ref(&digest.stride).cast(),
         ];
-        let (kernel, values) = (self.digest_function()?, parameters.as_ptr());
-        let (grid, block) = (digest.groups(), digest::GROUP_SIZE);
-        cuda!(
-            driver,
-            cuLaunchKernel(
-                kernel,
-                grid,
-                1,
-                1,
-                block,
-                1,
-                1,
-                0,
-                stream,
-                values,
-                Ptr::NULL
-            )
-        )
+        static FUNCTION: OnceLock<Ptr> = OnceLock::new();
+        let function = load_once(self.driver, &FUNCTION, digest::PTX, c"digest")?;
+        self.launch_function(function, digest.groups(), digest::GROUP_SIZE, &parameters)
     }
 
     fn alloc(&self, size: usize) -> Result<Ptr> {

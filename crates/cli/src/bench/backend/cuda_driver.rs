@@ -9,6 +9,7 @@ use libloading::Library;
 use vkferry_client::Ptr;
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
 pub const POOL_RELEASE_THRESHOLD: c_int = 4;
 pub const MEMORY_HOST: c_int = 1;
 pub const MEMORY_DEVICE: c_int = 2;
@@ -93,6 +94,13 @@ driver! {
     cuStreamCreate(*mut Ptr, c_uint);
     cuStreamDestroy_v2(Ptr);
     cuStreamSynchronize(Ptr);
+    cuStreamWaitEvent(Ptr, Ptr, c_uint);
+    cuEventCreate(*mut Ptr, c_uint);
+    cuEventDestroy_v2(Ptr);
+    cuEventRecord(Ptr, Ptr);
+    cuLaunchHostFunc(Ptr, unsafe extern "C" fn(*mut c_void), *mut c_void);
+    cuMemcpyHtoD_v2(Ptr, Ptr, usize);
+    cuMemcpyDtoH_v2(Ptr, Ptr, usize);
     cuMemcpyHtoDAsync_v2(Ptr, Ptr, usize, Ptr);
     cuMemcpyDtoHAsync_v2(Ptr, Ptr, usize, Ptr);
     cuMemcpyDtoDAsync_v2(Ptr, Ptr, usize, Ptr);

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Error, Result, ensure};
 use vkferry_client::{self as client, *};
 
-use super::{Backend, Batch, Direction, Kind, Queue, Volume};
+use super::ferry_program::FerryProgram;
+use super::{Backend, Batch, Direction, Kind, Queue, Runner, Volume};
+use crate::bench::program::{Buffers, Program};
 use crate::digest::{self, Digest};
 use crate::outcome::Skip;
 use crate::units::MIB;
@@ -78,6 +80,13 @@ impl Backend for Ferry {
 
     fn unregister(&self, ptr: Ptr) -> Result<()> {
         Ok(self.0.unregister(ptr)?)
+    }
+
+    fn prepare<'a>(&'a self, program: &'a Program, buffers: Buffers) -> Result<Runner<'a>> {
+        let objects = FerryProgram::new(&self.0, program, buffers)?;
+        Ok(Box::new(move || {
+            program.run(self, |call| Ok(objects.make(call)?))
+        }))
     }
 
     fn trim(&self) -> Result<()> {

@@ -3,12 +3,34 @@
 use anyhow::{Result, ensure};
 use vkferry_client::Ptr;
 
-use super::{Backend, Direction, Kind, Queue};
+use super::{Backend, Direction, Kind, Queue, Runner};
 use crate::bench::data::view;
+use crate::bench::program::{Buffers, Op, Program};
 use crate::digest::Digest;
 use crate::outcome::skip;
 
 pub struct Memcpy;
+
+impl Memcpy {
+    /// Does at once what a stream would do in its turn.
+    pub fn execute(&self, op: Op, buffers: &Buffers) -> Result<()> {
+        match op {
+            Op::Copy(copy) | Op::BlockingCopy(copy) => {
+                let (dst, src) = buffers.ends(copy);
+                self.copy(copy.direction, dst, src, copy.range.size)?;
+            }
+            Op::Set(range, value) => self.set(buffers.at(range), value, range.size)?,
+            Op::Launch(kernel, range) => {
+                let first = buffers.at(range).raw().cast();
+                // SAFETY: a range is aligned words of the buffer, which only this thread uses.
+                kernel.run_on_cpu(unsafe { std::slice::from_raw_parts_mut(first, range.size / 4) });
+            }
+            Op::Callback(offset) => buffers.consume(offset),
+            Op::Record(_) | Op::WaitEvent(_) | Op::Synchronize => {}
+        }
+        Ok(())
+    }
+}
 
 impl Backend for Memcpy {
     fn name(&self) -> &'static str {
@@ -37,6 +59,12 @@ impl Backend for Memcpy {
 
     fn unregister(&self, _ptr: Ptr) -> Result<()> {
         Ok(())
+    }
+
+    fn prepare<'a>(&'a self, program: &'a Program, buffers: Buffers) -> Result<Runner<'a>> {
+        Ok(Box::new(move || {
+            program.run(self, |call| self.execute(call.op, &buffers))
+        }))
     }
 }
 

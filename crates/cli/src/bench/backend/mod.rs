@@ -3,7 +3,9 @@
 mod bare;
 mod cuda;
 mod cuda_driver;
+mod cuda_program;
 mod ferry;
+mod ferry_program;
 mod memcpy;
 
 use anyhow::Result;
@@ -14,6 +16,8 @@ pub use cuda::Cuda;
 pub use ferry::Ferry;
 pub use memcpy::Memcpy;
 
+use super::measure::Sample;
+use super::program::{Buffers, Program};
 use crate::digest::Digest;
 use crate::outcome::skip;
 
@@ -63,6 +67,9 @@ impl Batch {
     }
 }
 
+/// Runs a round of a program, and times it.
+pub type Runner<'a> = Box<dyn FnMut() -> Result<Sample> + 'a>;
+
 pub trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
     fn stream(&self, index: usize) -> Result<Box<dyn Queue>>;
@@ -70,6 +77,11 @@ pub trait Backend: Send + Sync {
     fn free(&self, kind: Kind, ptr: Ptr) -> Result<()>;
     fn register(&self, ptr: Ptr, size: usize, must_pin: bool) -> Result<()>;
     fn unregister(&self, ptr: Ptr) -> Result<()>;
+
+    /// Makes the streams, events and kernels that a program needs.
+    fn prepare<'a>(&'a self, _program: &'a Program, _buffers: Buffers) -> Result<Runner<'a>> {
+        skip("it runs no pipelines")
+    }
 
     /// Gives cached memory back to the driver.
     fn trim(&self) -> Result<()> {

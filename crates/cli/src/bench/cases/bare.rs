@@ -2,7 +2,7 @@
 
 use super::register::{Pages, register};
 use super::transfer::{PINNED_DOWN, PINNED_UP, WITHIN, one_copy};
-use super::{Case, Target, bulk};
+use super::{BARE_PREFIX, Case, Target, bulk};
 use crate::bench::backend::SHADER_UPLOAD_STREAM;
 use crate::bench::rig::Subject::BareVulkan;
 use crate::bench::scale::Scale;
@@ -68,7 +68,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
     ];
     let case = |(name, row, how, run): (&str, &str, &str, super::Run)| {
         let work = format!("Bare Vulkan's limit for {row}: {how}");
-        Case::new(format!("bare-{name}"), work, Target::None, run)
+        Case::new(format!("{BARE_PREFIX}{name}"), work, Target::None, run)
     };
     rows.map(case).into()
 }

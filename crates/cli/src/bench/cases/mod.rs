@@ -8,6 +8,7 @@ mod growth;
 mod large;
 mod managed;
 mod overhead;
+mod pipeline;
 mod register;
 mod small;
 mod sweep;
@@ -19,6 +20,9 @@ use serde::Serialize;
 
 use super::rig::{Measured, Rig};
 use super::scale::Scale;
+
+/// How the names of the rows on bare Vulkan begin.
+pub const BARE_PREFIX: &str = "bare-";
 
 /// What a row's ratio should reach.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +49,9 @@ pub struct Case {
     pub name: String,
     pub work: String,
     pub target: Target,
+    /// The most CPU time that the subject may take, as a multiple of CUDA's.
+    pub cpu_at_most: Option<f64>,
+    pub is_pipeline: bool,
     pub point: Option<Point>,
     pub run: Run,
 }
@@ -60,6 +67,8 @@ impl Case {
             name: name.into(),
             work: work.into(),
             target,
+            cpu_at_most: None,
+            is_pipeline: false,
             point: None,
             run: Box::new(run),
         }
@@ -71,6 +80,7 @@ pub fn all(scale: Scale) -> Vec<Case> {
         small::cases,
         bulk::cases,
         bare::cases,
+        pipeline::cases,
         managed::cases,
         register::cases,
         allocation::cases,

@@ -59,6 +59,11 @@ pub struct Row {
     pub ratio: Option<f64>,
     pub at_least: Option<f64>,
     pub at_most: Option<f64>,
+    /// The subject's CPU time over the reference's.
+    pub cpu_ratio: Option<f64>,
+    pub cpu_at_most: Option<f64>,
+    /// Whether its work is a whole pipeline.
+    pub pipeline: bool,
     pub traffic: Option<Traffic>,
     pub point: Option<Point>,
     /// How long the row took, with its setup and its checks.
@@ -70,6 +75,8 @@ impl Report {
         let mut row = Row {
             name: case.name.clone(),
             work: case.work.clone(),
+            cpu_at_most: case.cpu_at_most.filter(|_| self.baseline == "CUDA"),
+            pipeline: case.is_pipeline,
             point: case.point,
             wall_seconds,
             ..Row::default()
@@ -206,6 +213,10 @@ pub struct Cells {
     pub speeds: String,
     pub ratio: String,
     pub target: String,
+    /// The subject's CPU time, then the reference's.
+    pub cpu_times: String,
+    /// With its target, if it has one.
+    pub cpu_ratio: String,
     pub verdict: &'static str,
 }
 
@@ -231,12 +242,37 @@ impl Row {
             reference / subject
         };
         self.ratio = ratio.is_finite().then_some(ratio);
-        let at_least = self.at_least.map(|least| ratio >= least);
-        self.status = match at_least.or(self.at_most.map(|most| ratio <= most)) {
+        let cpu_ratio = self.cpu_times().map(|[ours, theirs]| ours / theirs);
+        self.cpu_ratio = cpu_ratio.filter(|ratio| ratio.is_finite());
+        let verdicts = [
+            self.at_least.map(|least| ratio >= least),
+            self.at_most.map(|most| ratio <= most),
+            self.meets_cpu_target(),
+        ];
+        self.status = match verdicts.into_iter().flatten().reduce(|a, b| a && b) {
             Some(true) if !quick => Status::Met,
             Some(false) if !quick => Status::Short,
             _ => Status::Measured,
         };
+    }
+
+    /// The subject's and the reference's.
+    fn cpu_times(&self) -> Option<[f64; 2]> {
+        let seconds = |series: &Option<Series>| series.as_ref()?.cpu_seconds;
+        Some([seconds(&self.subject)?, seconds(&self.reference)?])
+    }
+
+    fn meets_cpu_target(&self) -> Option<bool> {
+        Some(self.cpu_ratio? <= self.cpu_at_most?)
+    }
+
+    fn cpu_ratio_text(&self) -> Option<String> {
+        let ratio = units::figure(self.cpu_ratio?);
+        Some(match self.meets_cpu_target().zip(self.cpu_at_most) {
+            Some((true, most)) => format!("{ratio} ≤ {most}"),
+            Some((false, most)) => format!("{ratio} > {most}"),
+            None => ratio,
+        })
     }
 
     /// Whether it is shown only as a point of the sweep.
@@ -276,6 +312,11 @@ impl Row {
             speeds: text(self.speeds().map(|speeds| speeds.text())),
             ratio: text(self.ratio.map(units::figure)),
             target: text(at_least.or(self.at_most.map(|most| format!("≤ {most}")))),
+            cpu_times: text(
+                self.cpu_times()
+                    .map(|times| times.map(units::time).join(" / ")),
+            ),
+            cpu_ratio: text(self.cpu_ratio_text()),
             verdict: match self.status {
                 Status::Met => "met",
                 Status::Short => "SHORT",

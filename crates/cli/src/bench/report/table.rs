@@ -45,12 +45,16 @@ pub fn row(row: &Row) -> String {
         return format!("{:<28} {}: {note}", row.name, cells.verdict);
     }
     let traffic = row.traffic.as_ref().map_or(String::new(), |traffic| {
-        format!(
-            "{}; {:.1} ",
-            traffic.routes.join("+"),
-            traffic.submits_per_round
-        )
+        let routes = match traffic.routes.is_empty() {
+            true => "none".into(),
+            false => traffic.routes.join("+"),
+        };
+        format!("{routes}; {:.1} ", traffic.submits_per_round)
     });
+    let cpu = match row.cpu_ratio {
+        Some(_) => format!("CPU {:<17} = {:<9} ", cells.cpu_times, cells.cpu_ratio),
+        None => String::new(),
+    };
     line([
         &row.name,
         &cells.subject,
@@ -61,7 +65,7 @@ pub fn row(row: &Row) -> String {
         &cells.ratio,
         &cells.target,
         cells.verdict,
-        &(traffic + &note),
+        &(cpu + &traffic + &note),
     ])
 }
 
