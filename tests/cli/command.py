@@ -118,10 +118,41 @@ class Command(unittest.TestCase):
                 self.assertEqual(row["reference"] is None, name == "large-register", row["note"])
                 if not row["point"]:
                     self.assertIn(f"\n{name} ", text)
-                    self.assertIn(f"| {name} |", markdown)
+                    self.assertEqual(f"| {name} |" in markdown, not name.startswith("bare-pipeline-"))
         svg = ElementTree.parse(self.folder / "out.svg")
         points = sum(1 for row in rows.values() if row["point"])
         self.assertEqual(len(svg.findall(".//{*}circle")), 2 * points)
+
+    def test_pipelines_have_targets_cpu_times_bare_limits_and_a_table_of_their_own(self):
+        _, rows, text = self.bench("pipeline", "varied-2-", "latency-upload", "--markdown", "out.md", **self.mock_cuda())
+        copies, pipelines = (self.folder / "out.md").read_text("utf-8").split("Pipelines:")
+        self.assertIn("| latency-upload |", copies)
+        self.assertNotIn("| pipeline-", copies)
+        self.assertIsNone(rows["latency-upload"]["subject"]["cpu_seconds"])
+        header, _, *lines = (line[2:-2].split(" | ") for line in pipelines.splitlines() if line.startswith("|"))
+        table = {line[0]: dict(zip(header, line)) for line in lines}
+        names = [name for name in rows if name.startswith("pipeline-")]
+        self.assertEqual(list(table), [*names, "varied-2-threads"])
+        self.assertEqual((rows["varied-2-threads"]["at_least"], rows["varied-2-threads"]["cpu_at_most"]), (None, None))
+        self.assertEqual(len(names), 18)
+        for name in names:
+            with self.subTest(name):
+                row, bare = rows[name], rows[f"bare-{name}"]
+                self.assertEqual(table[name]["Target"], f"≥ {row['at_least']:g}")
+                self.assertEqual(row["cpu_at_most"], None if "pageable" in name else 2)
+                self.assertAlmostEqual(row["cpu_ratio"], row["subject"]["cpu_seconds"] / row["reference"]["cpu_seconds"])
+                self.assertRegex(table[name]["CPU time"], r"^\S+ \S?s / \S+ \S?s$")
+                self.assertRegex(text, f"\n{name} .* CPU {table[name]['CPU time']} ")
+                self.assertEqual((bare["subject"]["label"], bare["reference"]["label"]), ("bare Vulkan", "CUDA"))
+                self.assertAlmostEqual(float(table[name]["Bare Vulkan"]), bare["ratio"], delta=bare["ratio"] / 10 + 1e-5)
+
+    def test_a_pipeline_whose_kernels_do_not_run_fails(self):
+        names = ["pipeline-launches", "pipeline-read-pinned", "pipeline-read-pageable", "pipeline-narrow-8"]
+        _, rows, _ = self.bench(*names, "--skip", "bare", status=1, FAULT="launch", **FAULTY)
+        for name, memory in zip(names, ["device", "pinned", "pageable"]):
+            self.assertEqual(rows[name]["status"], "failed")
+            self.assertIn(f"vkferry: {memory} memory: byte 0 ", rows[name]["note"])
+        self.assertEqual(rows["pipeline-narrow-8"]["status"], "measured")
 
     def test_without_cuda_for_this_card_the_baseline_is_memcpy_and_says_so(self):
         other_card = self.mock_cuda("ff" * 16)

@@ -3,6 +3,7 @@
  *
  *   byte    a copy of 4,096 bytes loses its last, unless VKFERRY_DISABLE has "gather"
  *   lost    a copy of 256 bytes loses the context, until a context is destroyed
+ *   launch  a kernel launch on 4,096 bytes does nothing
  *   old     the table ends early
  */
 #include <dlfcn.h>
@@ -26,6 +27,12 @@ static VkfStatus copy(VkfStream *stream, void *dst, const void *src, size_t size
   return is_lost ? VKF_ERROR_DEVICE_LOST : real->mem_copy_async(stream, dst, src, size);
 }
 
+static VkfStatus launch(VkfStream *stream, VkfKernel *kernel, uint32_t x, uint32_t y, uint32_t z, const void *args,
+                        size_t args_size, const VkfRange *ranges, uint32_t range_count) {
+  if (range_count == 1 && ranges[0].size == 4096 && has_word("FAULT", "launch")) return VKF_OK;
+  return real->kernel_launch(stream, kernel, x, y, z, args, args_size, ranges, range_count);
+}
+
 static VkfStatus synchronize(VkfContext *context) {
   return is_lost ? VKF_ERROR_DEVICE_LOST : real->context_synchronize(context);
 }
@@ -46,6 +53,7 @@ const VkfApi *vkf_get_api(uint32_t version) {
   real = get_api(version);
   faulty = *real;
   faulty.mem_copy_async = copy;
+  faulty.kernel_launch = launch;
   faulty.context_synchronize = synchronize;
   faulty.context_destroy = destroy;
   faulty.last_error = last_error;

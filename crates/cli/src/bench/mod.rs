@@ -1,7 +1,8 @@
 //! `vkferry bench`: the library beside CUDA, or beside `memcpy`.
 //!
 //! `cases` has the rows. They drive a `side` of the `rig` through the `backend` traits, `measure`
-//! alternates two contenders, and `report` judges and formats the figures.
+//! alternates two contenders, and `report` judges and formats the figures. The work of a
+//! pipeline row is a `program`, which launches the `kernels`; bare Vulkan runs it in `waves`.
 
 mod backend;
 mod cases;
@@ -16,6 +17,7 @@ mod report;
 mod rig;
 mod scale;
 mod side;
+mod waves;
 
 use std::io::{Write, stdout};
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -54,13 +54,18 @@ pub enum Op {
 }
 
 impl Op {
+    pub fn pageable_copy(&self) -> Option<HostCopy> {
+        match *self {
+            Self::Copy(copy) | Self::BlockingCopy(copy) if copy.memory == Memory::Pageable => {
+                Some(copy)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the caller may wait for the device.
     pub fn waits(&self) -> bool {
-        match self {
-            Self::Copy(copy) => copy.memory == Memory::Pageable,
-            Self::BlockingCopy(_) | Self::Synchronize => true,
-            _ => false,
-        }
+        matches!(self, Self::BlockingCopy(_) | Self::Synchronize) || self.pageable_copy().is_some()
     }
 }
 
@@ -111,7 +116,7 @@ pub struct Program {
     pub threads: Vec<Vec<Call>>,
     /// A launch that is running while the threads do, and is not timed.
     pub background: Option<Call>,
-    /// Whether launches are on separate ranges, and say so with `VKF_KERNEL_ONLY_RANGES`.
+    /// Whether it is only launches, each on a range of its own, with `VKF_KERNEL_ONLY_RANGES`.
     pub only_ranges: bool,
     pub streams: usize,
     pub events: usize,
@@ -124,10 +129,8 @@ pub struct Program {
 
 impl Program {
     pub fn copies_pageable(&self) -> bool {
-        self.threads.iter().flatten().any(|call| match call.op {
-            Op::Copy(copy) | Op::BlockingCopy(copy) => copy.memory == Memory::Pageable,
-            _ => false,
-        })
+        let mut calls = self.threads.iter().flatten();
+        calls.any(|call| call.op.pageable_copy().is_some())
     }
 
     /// Runs a round, in which `make` makes each call on `backend`.

@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn a_frame_fits_its_buffers_at_every_scale() {
         for memory in (0..8).map(|halvings| (16 * GIB) >> halvings) {
-            let scale = Scale::new(memory, memory, false);
+            let scale = Scale::new(memory, memory, false, false);
             let frame = Frame::new(scale);
             assert!(frame.uploads.span <= scale.large);
             let sectors = Vec::from_iter(frame.sectors(Ptr::NULL, Ptr::NULL));

@@ -164,9 +164,23 @@ pub fn render(report: &Report) -> String {
 mod tests {
     use anyhow::anyhow;
 
-    use super::super::tests::{case, report};
+    use super::super::tests::{add_pipeline, case, report};
     use super::*;
     use crate::bench::cases::Target;
+
+    #[test]
+    fn a_bare_row_is_a_column_of_its_pipeline_if_that_ran() {
+        let mut report = report("CUDA");
+        for name in ["a", "bare-a", "bare-b"] {
+            add_pipeline(&mut report, name, 1.0);
+        }
+        let lines = pipeline_lines(&report);
+        let names_and_limits = Vec::from_iter(lines.iter().map(|line| [&line[0], &line[6]]));
+        assert_eq!(
+            names_and_limits,
+            [["Row", "Bare Vulkan"], ["a", "2.00"], ["bare-b", ""]]
+        );
+    }
 
     #[test]
     fn names_and_errors_stay_text() {

@@ -395,6 +395,33 @@ mod tests {
         );
     }
 
+    /// A pipeline that is twice as fast as the baseline, on `cpu` times its CPU time.
+    pub fn add_pipeline<'a>(report: &'a mut Report, name: &str, cpu: f64) -> &'a Row {
+        let case = Case {
+            name: name.into(),
+            cpu_at_most: Some(2.0),
+            is_pipeline: true,
+            ..case(Target::OverCuda(1.5))
+        };
+        let mut measured = Measured::memory(("ours", 1.0), ("theirs", 2.0));
+        measured.subject.cpu_seconds = Some(cpu);
+        measured.reference.as_mut().unwrap().cpu_seconds = Some(1.0);
+        report.add(&case, Ok(measured), 0.0)
+    }
+
+    #[test]
+    fn a_fast_row_is_short_if_it_takes_too_much_of_the_cpu() {
+        for (baseline, cpu, status, text) in [
+            ("CUDA", 2.0, Status::Met, "2.00 ≤ 2"),
+            ("CUDA", 3.0, Status::Short, "3.00 > 2"),
+            ("memcpy", 3.0, Status::Measured, "3.00"),
+        ] {
+            let mut report = report(baseline);
+            let row = add_pipeline(&mut report, "row", cpu);
+            assert_eq!((row.status, row.cells().cpu_ratio.as_str()), (status, text));
+        }
+    }
+
     #[test]
     fn a_failed_baseline_fails_the_row_and_keeps_our_figure() {
         let mut measured = Measured::memory(("ours", 1.0), ("theirs", 1.0));

@@ -1,4 +1,4 @@
-//! A `VkDevice` beside the library's, with its queues and the copy shader.
+//! A `VkDevice` beside the library's, with its queues and its shaders.
 
 use std::ffi::CStr;
 use std::sync::Mutex;
@@ -8,6 +8,7 @@ use ash::vk::{self, Handle};
 use vkferry_client::{VkfNativeDevice, spirv_words};
 
 use super::lock;
+use crate::bench::kernels::SOURCES;
 use crate::outcome::skip;
 
 const COPY_SHADER: &[u8] = include_bytes!("../../../shaders/copy.spv");
@@ -16,6 +17,8 @@ const IMPORT: &CStr = ash::ext::external_memory_host::NAME;
 #[derive(Clone, Copy)]
 pub enum Engine {
     Compute,
+    /// The same queue as `Compute` where its family has only one.
+    SecondCompute,
     /// Any number; it wraps around the queues that there are.
     Transfer(usize),
 }
@@ -31,6 +34,8 @@ pub struct Device {
     queues: Mutex<Vec<Vec<vk::Queue>>>,
     pub layout: vk::PipelineLayout,
     pub copy_pipeline: vk::Pipeline,
+    /// In the order of [`SOURCES`].
+    pub kernel_pipelines: Vec<vk::Pipeline>,
 }
 
 impl Device {
@@ -55,7 +60,8 @@ impl Device {
         let transfer = all_families.iter().zip(0..).find(|(family, _)| {
             family.queue_flags & !vk::QueueFlags::SPARSE_BINDING == vk::QueueFlags::TRANSFER
         });
-        let mut wanted = vec![(native.queue_family, 1)];
+        let compute = all_families[native.queue_family as usize];
+        let mut wanted = vec![(native.queue_family, compute.queue_count.min(2))];
         wanted.extend(transfer.map(|(family, index)| (index, family.queue_count.min(2))));
 
         let raw = create_device(&instance, physical, &wanted)?;
@@ -72,22 +78,32 @@ impl Device {
             queues: Mutex::new(wanted.iter().map(queues_of).collect()),
             layout: vk::PipelineLayout::null(),
             copy_pipeline: vk::Pipeline::null(),
+            kernel_pipelines: Vec::new(),
             raw,
         };
-        device.compile_copy_shader()?;
+        device.compile_shaders()?;
         Ok(device)
     }
 
-    fn compile_copy_shader(&mut self) -> Result<()> {
+    fn compile_shaders(&mut self) -> Result<()> {
         let arguments = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
             .size(24)];
         let layout = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&arguments);
-        let words = spirv_words(COPY_SHADER);
+        // SAFETY: the description outlives the call.
+        self.layout = unsafe { self.raw.create_pipeline_layout(&layout, None) }?;
+        self.copy_pipeline = self.compile(COPY_SHADER)?;
+        for source in &SOURCES {
+            self.kernel_pipelines.push(self.compile(source.spirv)?);
+        }
+        Ok(())
+    }
+
+    fn compile(&self, spirv: &[u8]) -> Result<vk::Pipeline> {
+        let words = spirv_words(spirv);
         let module = vk::ShaderModuleCreateInfo::default().code(&words);
         // SAFETY: the descriptions outlive the calls, and the module outlives the compilation.
         unsafe {
-            self.layout = self.raw.create_pipeline_layout(&layout, None)?;
             let module = self.raw.create_shader_module(&module, None)?;
             let stage = vk::PipelineShaderStageCreateInfo::default()
                 .stage(vk::ShaderStageFlags::COMPUTE)
@@ -100,15 +116,14 @@ impl Device {
                 self.raw
                     .create_compute_pipelines(vk::PipelineCache::null(), &[pipeline], None);
             self.raw.destroy_shader_module(module, None);
-            self.copy_pipeline = made.map_err(|(_, error)| error)?[0];
+            Ok(made.map_err(|(_, error)| error)?[0])
         }
-        Ok(())
     }
 
     /// The engine's position in `families`.
     pub fn family_of(&self, engine: Engine) -> usize {
         match engine {
-            Engine::Compute => 0,
+            Engine::Compute | Engine::SecondCompute => 0,
             Engine::Transfer(_) => self.families.len() - 1,
         }
     }
@@ -118,6 +133,7 @@ impl Device {
         let family = &queues[self.family_of(engine)];
         let queue = match engine {
             Engine::Compute => family[0],
+            Engine::SecondCompute => family[family.len() - 1],
             Engine::Transfer(index) => family[index % family.len()],
         };
         let commands = [commands];
@@ -178,7 +194,9 @@ impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: buffers and submitters hold the device, so they and their work are gone.
         unsafe {
-            self.raw.destroy_pipeline(self.copy_pipeline, None);
+            for &pipeline in self.kernel_pipelines.iter().chain([&self.copy_pipeline]) {
+                self.raw.destroy_pipeline(pipeline, None);
+            }
             self.raw.destroy_pipeline_layout(self.layout, None);
             self.raw.destroy_device(None);
         }

@@ -1,10 +1,13 @@
 //! Bare Vulkan as a contender: the limit that the library's routes can reach on this driver.
 //!
 //! It has a `VkDevice` of its own and keeps none of the library's promises. A stream runs one
-//! operation at a time, and its end is a word that the GPU writes and the host polls.
+//! operation at a time, and its end is a word that the GPU writes and the host polls. A
+//! pipeline does not use these streams: `program` merges its work onto one queue.
 
 mod buffer;
+mod command;
 mod device;
+mod program;
 mod submitter;
 
 use std::collections::BTreeMap;
@@ -16,9 +19,12 @@ use rayon::prelude::*;
 use vkferry_client::{Context, Ptr};
 
 use self::buffer::Buffer;
+use self::command::Command;
 use self::device::{Device, Engine};
+use self::program::BareProgram;
 use self::submitter::Submitter;
-use super::{Backend, Direction, Kind, Queue};
+use super::{Backend, Direction, Kind, Queue, Runner};
+use crate::bench::program::{Buffers, Program};
 use crate::units::MIB;
 
 /// This stream uploads with a narrow shader. The others take turns at the copy engines.
@@ -38,6 +44,16 @@ struct Place {
     buffer: vk::Buffer,
     offset: u64,
     address: u64,
+}
+
+impl Place {
+    fn of(buffer: &Buffer, offset: u64) -> Self {
+        Self {
+            buffer: buffer.raw,
+            offset,
+            address: buffer.address + offset,
+        }
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -65,12 +81,7 @@ impl Bare {
             .range(..=ptr)
             .next_back()
             .context("unknown memory")?;
-        let offset = (ptr.0 - base.0) as u64;
-        Ok(Place {
-            buffer: buffer.raw,
-            offset,
-            address: buffer.address + offset,
-        })
+        Ok(Place::of(buffer, (ptr.0 - base.0) as u64))
     }
 }
 
@@ -117,6 +128,11 @@ impl Backend for Bare {
         lock(&self.buffers).remove(&ptr);
         Ok(())
     }
+
+    fn prepare<'a>(&'a self, program: &'a Program, buffers: Buffers) -> Result<Runner<'a>> {
+        let mut program = BareProgram::new(self, program, buffers)?;
+        Ok(Box::new(move || program.run()))
+    }
 }
 
 struct BareQueue {
@@ -129,10 +145,12 @@ impl Queue for BareQueue {
     fn copy(&self, direction: Direction, dst: Ptr, src: Ptr, size: usize) -> Result<()> {
         let (dst, src) = (self.bare.place(dst)?, self.bare.place(src)?);
         let mut submitter = lock(&self.submitter);
+        submitter.wait()?;
+        let by_shader = |groups| [Command::copy(&self.bare.device, dst, src, size, groups)];
         match direction {
-            Direction::Within => submitter.shader_copy(dst, src, size, u32::MAX),
+            Direction::Within => submitter.submit(Engine::Compute, &by_shader(u32::MAX)),
             Direction::Up if self.index == SHADER_UPLOAD_STREAM => {
-                submitter.shader_copy(dst, src, size, UPLOAD_GROUPS)
+                submitter.submit(Engine::Compute, &by_shader(UPLOAD_GROUPS))
             }
             _ if size < MIB => submitter.copy(Engine::Compute, dst, src, size),
             _ => submitter.copy(Engine::Transfer(self.index), dst, src, size),
@@ -140,7 +158,9 @@ impl Queue for BareQueue {
     }
 
     fn set(&self, dst: Ptr, value: u8, size: usize) -> Result<()> {
-        lock(&self.submitter).fill(self.bare.place(dst)?, value, size)
+        let (dst, mut submitter) = (self.bare.place(dst)?, lock(&self.submitter));
+        submitter.wait()?;
+        submitter.submit(Engine::Compute, &[Command::Fill { dst, value, size }])
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! One operation at a time: record, submit, and poll for its end.
+//! Recording, submitting, and polling for the end. Wait before changing from one queue to another.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,6 +10,7 @@ use ash::vk;
 
 use super::Place;
 use super::buffer::Buffer;
+use super::command::{self, Command};
 use super::device::{Device, Engine};
 use crate::units::KIB;
 
@@ -22,7 +23,7 @@ pub struct Submitter {
     device: Arc<Device>,
     /// A pool and its command buffers for each of the device's families.
     pools: Vec<(vk::CommandPool, Vec<vk::CommandBuffer>)>,
-    /// Its first word is the number of the last operation that ended.
+    /// Its first word is the number of the last submission that ended.
     progress: Buffer,
     submitted: u32,
 }
@@ -63,49 +64,20 @@ impl Submitter {
         })
     }
 
-    pub fn fill(&mut self, dst: Place, value: u8, size: usize) -> Result<()> {
-        let word = u32::from_ne_bytes([value; 4]);
-        // SAFETY: the commands are recording, and the rows set whole words inside their buffers.
-        self.run(Engine::Compute, |device, commands| unsafe {
-            device
-                .raw
-                .cmd_fill_buffer(commands, dst.buffer, dst.offset, size as u64, word);
+    /// `engine` is one of the compute queues.
+    pub fn submit(&mut self, engine: Engine, commands: &[Command]) -> Result<()> {
+        // SAFETY: the buffer is recording, and the rows stay inside their buffers.
+        self.run(engine, |device, buffer| unsafe {
+            command::record(device, buffer, commands)
         })
     }
 
-    pub fn shader_copy(
-        &mut self,
-        dst: Place,
-        src: Place,
-        size: usize,
-        most_groups: u32,
-    ) -> Result<()> {
-        let count = size as u64 / 16;
-        let groups = (count.div_ceil(256) as u32)
-            .min(most_groups)
-            .min(self.device.most_groups);
-        let arguments = [dst.address, src.address, count].map(u64::to_le_bytes);
-        let (arguments, stage) = (arguments.as_flattened(), vk::ShaderStageFlags::COMPUTE);
-        // SAFETY: the commands are recording, and the rows stay inside their buffers.
-        self.run(Engine::Compute, |device, commands| unsafe {
-            device.raw.cmd_bind_pipeline(
-                commands,
-                vk::PipelineBindPoint::COMPUTE,
-                device.copy_pipeline,
-            );
-            device
-                .raw
-                .cmd_push_constants(commands, device.layout, stage, 0, arguments);
-            device.raw.cmd_dispatch(commands, groups, 1, 1);
-        })
-    }
-
+    /// Submits what `record` records, a full barrier, and the write of the progress word.
     fn run(
         &mut self,
         engine: Engine,
         record: impl FnOnce(&Device, vk::CommandBuffer),
     ) -> Result<()> {
-        self.wait()?;
         let slot = self.submitted % RING;
         if slot == 0 {
             self.reset_pools()?;

@@ -2,6 +2,8 @@
 
 mod builder;
 mod check;
+#[cfg(test)]
+mod tests;
 mod workloads;
 
 use std::time::Duration;
@@ -10,7 +12,7 @@ use anyhow::Result;
 
 use self::check::Image;
 use self::workloads::{Workload, Workloads};
-use super::{Case, Target};
+use super::{BARE_PREFIX, Case, Target};
 use crate::bench::measure::{Contender, Effort};
 use crate::bench::program::Program;
 use crate::bench::rig::{Measured, Rig, Subject};
@@ -77,6 +79,11 @@ pub fn cases(scale: Scale) -> Vec<Case> {
             cpu_at_most,
             ..case(name, target, Subject::Vkferry, workload)
         });
+    }
+    for (name, _, mut workload) in with_targets(workloads) {
+        workload.work = format!("Bare Vulkan's limit for pipeline-{name}");
+        let name = format!("{BARE_PREFIX}pipeline-{name}");
+        cases.push(case(name, Target::None, Subject::BareVulkan, workload));
     }
     for (name, workload) in varied(workloads) {
         let name = format!("varied-{name}");
