@@ -28,7 +28,7 @@
 /**
  * The version to pass to vkf_get_api.
  */
-#define VKF_API_VERSION 1
+#define VKF_API_VERSION 2
 
 /**
  * Memory that is unknown to the library.
@@ -74,6 +74,12 @@
  * Event flag: take a device timestamp at each record, for vkf_event_elapsed.
  */
 #define VKF_EVENT_TIMING 1
+
+/**
+ * Kernel flag: a launch touches only the ranges that it lists, as their access says. It may then
+ * overlap work that it does not conflict with, also on its own stream.
+ */
+#define VKF_KERNEL_ONLY_RANGES 1
 
 /**
  * Allocation flag: the pointer is also the address that kernels on the allocation's device use.
@@ -595,6 +601,10 @@ typedef struct VkfKernelDesc {
    * What the trace calls it. NULL: the entry point.
    */
   const char *name;
+  /**
+   * VKF_KERNEL_* bits.
+   */
+  uint64_t flags;
 } VkfKernelDesc;
 
 /**

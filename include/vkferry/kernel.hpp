@@ -34,6 +34,8 @@ struct KernelOptions {
   const char* entry_point = nullptr;
   const char* name = nullptr;
   std::vector<VkfConstant> constants;
+  /// VKF_KERNEL_* bits.
+  std::uint64_t flags = 0;
 };
 
 /// Owns a VkfKernel.
@@ -51,6 +53,7 @@ class Kernel : public detail::Owner<VkfKernel, detail::Destroy<&VkfApi::kernel_d
     desc.constants = options.constants.data();
     desc.constant_count = options.constants.size();
     desc.name = options.name;
+    desc.flags = options.flags;
     library().call(&VkfApi::kernel_create, context.get(), &desc, out());
   }
 };

@@ -6,7 +6,7 @@ use vkferry_abi::*;
 
 use super::guard::{call, call_release};
 use super::handles::{CONTEXTS, KERNELS, STREAMS};
-use super::pointers::{self, Out, check_reserved};
+use super::pointers::{self, Out, check_flags, check_reserved};
 use crate::kernel::{Kernel, KernelSource};
 
 const MAX_CONSTANTS: u32 = 4096;
@@ -27,6 +27,7 @@ pub unsafe extern "C" fn vkf_kernel_create(
         let (out, source) = unsafe {
             let desc = pointers::read_struct(desc)?;
             check_reserved(desc.reserved, "VkfKernelDesc")?;
+            check_flags(desc.flags, VKF_KERNEL_ONLY_RANGES, "kernel")?;
             let source = KernelSource {
                 spirv: pointers::array(
                     desc.spirv.cast::<u8>(),

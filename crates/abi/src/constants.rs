@@ -1,7 +1,7 @@
 use crate::VkfStatus;
 
 /// The version to pass to vkf_get_api.
-pub const VKF_API_VERSION: u32 = 1;
+pub const VKF_API_VERSION: u32 = 2;
 
 /// Success.
 pub const VKF_OK: VkfStatus = 0;
@@ -47,6 +47,9 @@ pub const VKF_CONTEXT_NO_SOFTWARE: u64 = 1;
 pub const VKF_STREAM_NON_BLOCKING: u32 = 1;
 /// Event flag: take a device timestamp at each record, for vkf_event_elapsed.
 pub const VKF_EVENT_TIMING: u32 = 1;
+/// Kernel flag: a launch touches only the ranges that it lists, as their access says. It may then
+/// overlap work that it does not conflict with, also on its own stream.
+pub const VKF_KERNEL_ONLY_RANGES: u64 = 1;
 /// Allocation flag: the pointer is also the address that kernels on the allocation's device use.
 pub const VKF_ALLOC_SAME_ADDRESS: u32 = 1;
 /// Allocation flag, for device memory: vkf_mem_export can share it.

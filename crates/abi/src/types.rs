@@ -258,6 +258,8 @@ pub struct VkfKernelDesc {
     pub constant_count: usize,
     /// What the trace calls it. NULL: the entry point.
     pub name: *const c_char,
+    /// VKF_KERNEL_* bits.
+    pub flags: u64,
 }
 
 /// Memory that a launch uses. Unless arg_offset is VKF_NO_ARG, ptr's device address replaces the

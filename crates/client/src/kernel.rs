@@ -24,6 +24,7 @@ pub struct KernelBuilder {
     entry_point: Option<String>,
     name: Option<String>,
     constants: Vec<VkfConstant>,
+    flags: u64,
 }
 
 impl Kernel {
@@ -54,6 +55,11 @@ impl KernelBuilder {
         self
     }
 
+    pub fn flags(mut self, flags: u64) -> Self {
+        self.flags = flags;
+        self
+    }
+
     pub fn build(&self, context: &Context) -> Result<Kernel> {
         let entry_point = self.entry_point.as_deref().map(c_string).transpose()?;
         let name = self.name.as_deref().map(c_string).transpose()?;
@@ -64,6 +70,7 @@ impl KernelBuilder {
             constants: self.constants.as_ptr(),
             constant_count: self.constants.len(),
             name: name.as_ref().map_or(null(), |text| text.as_ptr()),
+            flags: self.flags,
         });
         let api = context.api;
         fetch!(api, kernel_create(context.raw, &desc), null_mut()).map(|raw| Kernel { api, raw })

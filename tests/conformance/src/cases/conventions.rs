@@ -312,6 +312,11 @@ fn unknown_flags_and_nonzero_reserved_fields_are_refused() -> Outcome {
         invalid!(gpu.alloc_pitched(0, VKF_MEMORY_DEVICE, 16, 2, flags));
         invalid!(stream.alloc_with(VKF_MEMORY_DEVICE, 16, 0, flags));
         invalid!(gpu.register(Ptr::of(&bytes), 16, flags));
+        let desc = VkfKernelDesc {
+            flags: flags.into(),
+            ..objects.args.kernel_desc()
+        };
+        invalid!(kernels::try_descriptor(&gpu, &desc));
     }
     step!("reserved fields");
     invalid!(Context::from_desc(&sized!(VkfContextDesc { reserved: 1 })));

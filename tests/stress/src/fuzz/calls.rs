@@ -243,6 +243,7 @@ fn kernel_desc(a: &mut Arguments) -> *const VkfKernelDesc {
     });
     let desc = sized!(VkfKernelDesc {
         reserved: a.number(0..=0),
+        flags: a.number(0..=1).into(),
         spirv: a.array(IDLE).cast(),
         spirv_size: if a.is_wrong() {
             a.count(IDLE.len(), VKF_MAX_MODULE_SIZE)
