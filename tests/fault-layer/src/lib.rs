@@ -3,7 +3,7 @@
 //!
 //! - [`profile`]: which driver to imitate, from `FAULT_PROFILE`.
 //! - [`ledger`] and [`control`]: counts of calls and live objects, and the call that is to fail.
-//! - [`barriers`], [`heaps`] and [`schedule`]: the decisions, as pure code.
+//! - [`barriers`], [`heaps`], [`run`] and [`schedule`]: the decisions, as pure code.
 //! - [`hooks`]: the Vulkan functions.
 //! - [`shim`]: `mmap` and `pthread_create`, in a process that also preloads this library.
 //!
@@ -15,6 +15,7 @@ mod heaps;
 mod hooks;
 mod ledger;
 mod profile;
+mod run;
 mod schedule;
 mod shim;
 

@@ -25,6 +25,8 @@ pub struct Profile {
     pub import: Import,
     /// A refused import makes later host allocations of that size fail, as on NVIDIA.
     pub poisons: bool,
+    /// Claims to be a GPU, so that the library takes the paths that it keeps for hardware.
+    pub is_hardware: bool,
     pub memory: Option<vk::PhysicalDeviceMemoryProperties>,
     pub max_allocations: Option<u32>,
     pub max_allocation_size: Option<u64>,
@@ -50,6 +52,7 @@ impl Profile {
             "no_import" => self.import = Import::Absent,
             "refused_import" => self.import = Import::Refused,
             "private_import" => self.import = Import::PrivateOnly,
+            "hardware" => self.is_hardware = true,
             "poisoning" => self.poisons = true,
             "few_allocations" => self.max_allocations = Some(4096),
             "small_allocations" => self.max_allocation_size = Some(128 * MIB),

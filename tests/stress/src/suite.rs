@@ -11,8 +11,9 @@ use crate::scenarios::{SCENARIOS, Scenario};
 use crate::sweep::sweep;
 
 /// The drivers under which the conformance suite runs. Between them they have every word.
-const DRIVERS: [&str; 7] = [
+const DRIVERS: [&str; 8] = [
     "discrete,validated",
+    "discrete,hardware",
     "discrete,small_bar,no_import",
     "discrete,refused_import",
     "discrete,private_import,poisoning",
@@ -56,13 +57,14 @@ fn is_vulkan(site: &str) -> bool {
 }
 
 /// A profile, and the model's options under it.
-const MODELS: [(&str, &str); 6] = [
+const MODELS: [(&str, &str); 7] = [
     ("discrete", "--threads 6"),
     ("discrete,validated", "--threads 4"),
     ("discrete,no_import,small_bar", "--threads 4"),
     ("discrete", "--threads 4 --limit 24"),
     ("plain", "--threads 6"),
     ("discrete,preloaded", "--threads 4 --refusals"),
+    ("discrete,hardware", "--threads 4"),
 ];
 
 #[derive(clap::Args)]

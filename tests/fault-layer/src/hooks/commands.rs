@@ -1,27 +1,59 @@
-//! Recording, as the barrier check sees it.
+//! The functions that record commands.
 
 use std::ffi::c_void;
 
-use ash::vk::{self, CommandBuffer};
+use ash::vk::{self, AccessFlags2 as Access2, CommandBuffer, PipelineStageFlags2 as Stage2};
 
 use super::chain::array;
+use super::recording::{Recording, with_recording};
 use super::state::DEVICES;
-use crate::barriers::{Agent, Recording, Scope};
-use crate::{lock, violation};
+use crate::barriers::Scope;
+use crate::lock;
+use crate::run::Push;
+
+/// A scope of `VK_KHR_synchronization2` in the older flags, which have its first 32 bits.
+fn older_scope(mut stages: Stage2, mut access: Access2) -> Scope {
+    if stages.intersects(Stage2::COPY | Stage2::CLEAR) {
+        stages |= Stage2::TRANSFER;
+    }
+    if access.contains(Access2::SHADER_STORAGE_READ) {
+        access |= Access2::SHADER_READ;
+    }
+    if access.contains(Access2::SHADER_STORAGE_WRITE) {
+        access |= Access2::SHADER_WRITE;
+    }
+    Scope(
+        vk::PipelineStageFlags::from_raw(stages.as_raw() as u32),
+        vk::AccessFlags::from_raw(access.as_raw() as u32),
+    )
+}
 
 macro_rules! command_hooks {
     (
-        work { $($Name:ident $name:ident($($argument:ident: $type:ty),*) by $agent:ident;)* }
+        dispatches { $($Dispatch:ident $dispatch:ident($($d:ident: $D:ty),*);)* }
+        queries { $($Query:ident $query:ident($($q:ident: $Q:ty),*);)* }
+        descriptors { $($Bind:ident $bind_name:literal($($b:ident: $B:ty),*);)* }
         $($others:tt)*
     ) => {
         hooks! {
-            $(fn $Name(commands: CommandBuffer, $($argument: $type),*) {
-                let device = DEVICES.get(commands);
-                let mut recordings = lock(&device.recordings);
-                let recording = recordings.entry(commands).or_default();
-                let checked = recording.command(stringify!($Name), Agent::$agent);
-                checked.unwrap_or_else(|fault| violation(fault));
-                (device.next.fp_v1_0().$name)(commands, $($argument),*);
+            $(fn $Dispatch(commands: CommandBuffer, $($d: $D),*) {
+                let command = move |next: &ash::Device| next.$dispatch(commands, $($d),*);
+                with_recording(commands, |recording, _| {
+                    recording.dispatch(commands, stringify!($Dispatch), command)
+                });
+            })*
+
+            $(fn $Query(commands: CommandBuffer, $($q: $Q),*) {
+                let command = move |next: &ash::Device| next.$query(commands, $($q),*);
+                with_recording(commands, |recording, next| recording.query(next, command));
+            })*
+
+            // A dispatch does not carry its descriptors, so it cannot move past a change of them.
+            $(fn $Bind(commands: CommandBuffer, $($b: $B),*) {
+                with_recording(commands, Recording::end_run);
+                let bind: unsafe extern "system" fn(CommandBuffer, $($B),*) =
+                    DEVICES.get(commands).extension($bind_name);
+                bind(commands, $($b),*);
             })*
 
             $($others)*
@@ -30,40 +62,79 @@ macro_rules! command_hooks {
 }
 
 command_hooks! {
-    work {
-        vkCmdDispatch cmd_dispatch(x: u32, y: u32, z: u32) by Shader;
-        vkCmdDispatchIndirect cmd_dispatch_indirect(buffer: vk::Buffer, offset: u64) by Shader;
-        vkCmdCopyBuffer cmd_copy_buffer(
-            src: vk::Buffer, dst: vk::Buffer, count: u32, regions: *const vk::BufferCopy
-        ) by Transfer;
-        vkCmdFillBuffer cmd_fill_buffer(dst: vk::Buffer, offset: u64, size: u64, word: u32) by Transfer;
-        vkCmdUpdateBuffer cmd_update_buffer(
-            dst: vk::Buffer, offset: u64, size: u64, data: *const c_void
-        ) by Transfer;
+    dispatches {
+        vkCmdDispatch cmd_dispatch(x: u32, y: u32, z: u32);
+        vkCmdDispatchBase cmd_dispatch_base(x0: u32, y0: u32, z0: u32, x: u32, y: u32, z: u32);
+        vkCmdDispatchIndirect cmd_dispatch_indirect(buffer: vk::Buffer, offset: u64);
+    }
+    queries {
+        vkCmdResetQueryPool cmd_reset_query_pool(pool: vk::QueryPool, first: u32, count: u32);
+        vkCmdWriteTimestamp cmd_write_timestamp(
+            stage: vk::PipelineStageFlags, pool: vk::QueryPool, index: u32
+        );
+    }
+    descriptors {
+        vkCmdBindDescriptorSets c"vkCmdBindDescriptorSets"(
+            point: vk::PipelineBindPoint, layout: vk::PipelineLayout, first: u32, count: u32,
+            sets: *const vk::DescriptorSet, offset_count: u32, offsets: *const u32
+        );
+        vkCmdPushDescriptorSet c"vkCmdPushDescriptorSetKHR"(
+            point: vk::PipelineBindPoint, layout: vk::PipelineLayout, set: u32, count: u32,
+            writes: *const vk::WriteDescriptorSet
+        );
+        vkCmdPushDescriptorSetWithTemplate c"vkCmdPushDescriptorSetWithTemplateKHR"(
+            template: vk::DescriptorUpdateTemplate, layout: vk::PipelineLayout, set: u32,
+            data: *const c_void
+        );
     }
 
-    fn vkResetCommandBuffer(commands: CommandBuffer, flags: vk::CommandBufferResetFlags) -> vk::Result {
-        may_fail!("vkResetCommandBuffer");
-        (DEVICES.get(commands).next.fp_v1_0().reset_command_buffer)(commands, flags)
+    fn vkCmdBindPipeline(commands: CommandBuffer, point: vk::PipelineBindPoint, pipeline: vk::Pipeline) {
+        with_recording(commands, |recording, next| match point {
+            vk::PipelineBindPoint::COMPUTE => recording.bindings.pipeline = pipeline,
+            _ => next.cmd_bind_pipeline(commands, point, pipeline),
+        });
     }
 
-    fn vkBeginCommandBuffer(
+    fn vkCmdPushConstants(
         commands: CommandBuffer,
-        info: *const vk::CommandBufferBeginInfo,
-    ) -> vk::Result {
-        may_fail!("vkBeginCommandBuffer");
-        let device = DEVICES.get(commands);
-        lock(&device.recordings).insert(commands, Recording::default());
-        (device.next.fp_v1_0().begin_command_buffer)(commands, info)
+        layout: vk::PipelineLayout,
+        stages: vk::ShaderStageFlags,
+        offset: u32,
+        size: u32,
+        bytes: *const u8,
+    ) {
+        let push = Push { layout, stages, offset, bytes: array(bytes, size).into() };
+        with_recording(commands, |recording, _| recording.bindings.push(push));
     }
 
-    fn vkEndCommandBuffer(commands: CommandBuffer) -> vk::Result {
-        let device = DEVICES.get(commands);
-        let recording = lock(&device.recordings).remove(&commands).unwrap_or_default();
-        recording.end().unwrap_or_else(|fault| violation(fault));
-        let result = (device.next.fp_v1_0().end_command_buffer)(commands);
-        may_fail!("vkEndCommandBuffer");
-        result
+    fn vkCmdCopyBuffer(
+        commands: CommandBuffer,
+        src: vk::Buffer,
+        dst: vk::Buffer,
+        count: u32,
+        regions: *const vk::BufferCopy,
+    ) {
+        // Nor have the regions of one copy any order.
+        let regions = Vec::from_iter(array(regions, count).iter().rev().copied());
+        let copy = move |next: &ash::Device| next.cmd_copy_buffer(commands, src, dst, &regions);
+        with_recording(commands, |recording, _| recording.transfer("vkCmdCopyBuffer", copy));
+    }
+
+    fn vkCmdFillBuffer(commands: CommandBuffer, dst: vk::Buffer, at: u64, size: u64, word: u32) {
+        let fill = move |next: &ash::Device| next.cmd_fill_buffer(commands, dst, at, size, word);
+        with_recording(commands, |recording, _| recording.transfer("vkCmdFillBuffer", fill));
+    }
+
+    fn vkCmdUpdateBuffer(
+        commands: CommandBuffer,
+        dst: vk::Buffer,
+        at: u64,
+        size: u64,
+        bytes: *const u8,
+    ) {
+        let bytes = array(bytes, size as u32).to_vec();
+        let update = move |next: &ash::Device| next.cmd_update_buffer(commands, dst, at, &bytes);
+        with_recording(commands, |recording, _| recording.transfer("vkCmdUpdateBuffer", update));
     }
 
     fn vkCmdPipelineBarrier(
@@ -78,16 +149,55 @@ command_hooks! {
         image_count: u32,
         images: *const vk::ImageMemoryBarrier,
     ) {
-        let device = DEVICES.get(commands);
-        for barrier in array(globals, global_count) {
-            lock(&device.recordings).entry(commands).or_default().barrier(
-                Scope(source, barrier.src_access_mask),
-                Scope(destination, barrier.dst_access_mask),
+        // With no memory barrier, it is still a link in a chain of dependencies.
+        let link = [vk::MemoryBarrier::default()];
+        let parts = array(globals, global_count).iter().chain(&link).map(|part| {
+            (Scope(source, part.src_access_mask), Scope(destination, part.dst_access_mask))
+        });
+        with_recording(commands, |recording, next| {
+            recording.barrier(next, parts);
+            (next.fp_v1_0().cmd_pipeline_barrier)(
+                commands, source, destination, flags,
+                global_count, globals, buffer_count, buffers, image_count, images,
             );
-        }
-        (device.next.fp_v1_0().cmd_pipeline_barrier)(
-            commands, source, destination, flags,
-            global_count, globals, buffer_count, buffers, image_count, images,
-        );
+        });
+    }
+
+    fn vkCmdPipelineBarrier2(commands: CommandBuffer, info: *const vk::DependencyInfo) {
+        let globals = array((*info).p_memory_barriers, (*info).memory_barrier_count);
+        let parts = globals.iter().map(|part| (
+            older_scope(part.src_stage_mask, part.src_access_mask),
+            older_scope(part.dst_stage_mask, part.dst_access_mask),
+        ));
+        with_recording(commands, |recording, next| recording.barrier(next, parts));
+        let device = DEVICES.get(commands);
+        let of_extension: Option<vk::PFN_vkCmdPipelineBarrier2> =
+            device.extension(c"vkCmdPipelineBarrier2KHR");
+        of_extension.unwrap_or(device.next.fp_v1_3().cmd_pipeline_barrier2)(commands, info);
+    }
+
+    fn vkResetCommandBuffer(commands: CommandBuffer, flags: vk::CommandBufferResetFlags) -> vk::Result {
+        may_fail!("vkResetCommandBuffer");
+        (DEVICES.get(commands).next.fp_v1_0().reset_command_buffer)(commands, flags)
+    }
+
+    fn vkBeginCommandBuffer(
+        commands: CommandBuffer,
+        info: *const vk::CommandBufferBeginInfo,
+    ) -> vk::Result {
+        may_fail!("vkBeginCommandBuffer");
+        let device = DEVICES.get(commands);
+        let mut recording = Recording::default();
+        let once = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
+        recording.is_submitted_once = (*info).flags.contains(once);
+        lock(&device.recordings).insert(commands, recording);
+        (device.next.fp_v1_0().begin_command_buffer)(commands, info)
+    }
+
+    fn vkEndCommandBuffer(commands: CommandBuffer) -> vk::Result {
+        with_recording(commands, Recording::end_run);
+        let result = (DEVICES.get(commands).next.fp_v1_0().end_command_buffer)(commands);
+        may_fail!("vkEndCommandBuffer");
+        result
     }
 }

@@ -53,6 +53,8 @@ hooks! {
             memory: PROFILE.memory.unwrap_or(real_memory),
             heaps: Mutex::default(),
             recordings: Mutex::default(),
+            histories: Mutex::default(),
+            timelines: Mutex::default(),
             children: Mutex::default(),
         });
         lock(&DEVICES.0).insert(dispatch_key(*out), device);

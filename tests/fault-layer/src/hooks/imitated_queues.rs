@@ -75,6 +75,7 @@ impl Queues {
         Handle::from_raw((&raw mut **queue).expose_provenance() as u64)
     }
 
+    /// `batches` runs with the queues locked, and not at all on a lost device.
     pub fn submit(&self, batches: impl Iterator<Item = Batch>) -> vk::Result {
         let mut state = lock(&self.state);
         if self.is_lost() {

@@ -12,7 +12,10 @@ use super::{Callbacks, fault_layer_instance_function};
 use crate::lock;
 use crate::profile::{Import, PROFILE};
 
-fn limit(properties: &mut vk::PhysicalDeviceProperties) {
+fn imitate(properties: &mut vk::PhysicalDeviceProperties) {
+    if PROFILE.is_hardware {
+        properties.device_type = vk::PhysicalDeviceType::VIRTUAL_GPU;
+    }
     if let Some(most) = PROFILE.max_allocations {
         properties.limits.max_memory_allocation_count = most;
     }
@@ -100,7 +103,7 @@ hooks! {
         out: *mut vk::PhysicalDeviceProperties,
     ) {
         *out = INSTANCES.get(physical).next.get_physical_device_properties(physical);
-        limit(&mut *out);
+        imitate(&mut *out);
     }
 
     fn vkGetPhysicalDeviceProperties2(
@@ -108,7 +111,7 @@ hooks! {
         out: *mut vk::PhysicalDeviceProperties2,
     ) {
         INSTANCES.get(physical).next.get_physical_device_properties2(physical, &mut *out);
-        limit(&mut (*out).properties);
+        imitate(&mut (*out).properties);
         let Some(largest) = PROFILE.max_allocation_size else { return };
         if let Some(found) = chained::<vk::PhysicalDeviceMaintenance3Properties>((*out).p_next) {
             (*found).max_memory_allocation_size = largest;

@@ -41,6 +41,8 @@ mod instance;
 mod memory;
 mod objects;
 mod queue;
+mod recording;
+mod semaphores;
 mod state;
 
 use std::ffi::{CStr, c_char};
@@ -61,6 +63,7 @@ fn find_device_hook(name: &[u8]) -> vk::PFN_vkVoidFunction {
         objects::find,
         commands::find,
         queue::find,
+        semaphores::find,
     ];
     modules.into_iter().find_map(|find| find(name))
 }

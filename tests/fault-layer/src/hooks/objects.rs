@@ -47,7 +47,6 @@ object_hooks! {
         vkCreateFence create_fence(FenceCreateInfo) -> Fence;
         vkCreatePipelineLayout create_pipeline_layout(PipelineLayoutCreateInfo) -> PipelineLayout;
         vkCreateQueryPool create_query_pool(QueryPoolCreateInfo) -> QueryPool;
-        vkCreateSemaphore create_semaphore(SemaphoreCreateInfo) -> Semaphore;
         vkCreateShaderModule create_shader_module(ShaderModuleCreateInfo) -> ShaderModule;
     }
     destroy {
@@ -57,7 +56,6 @@ object_hooks! {
         vkDestroyPipeline destroy_pipeline(Pipeline);
         vkDestroyPipelineLayout destroy_pipeline_layout(PipelineLayout);
         vkDestroyQueryPool destroy_query_pool(QueryPool);
-        vkDestroySemaphore destroy_semaphore(Semaphore);
         vkDestroyShaderModule destroy_shader_module(ShaderModule);
     }
     fail {
@@ -68,7 +66,6 @@ object_hooks! {
             pool: vk::CommandPool, flags: vk::CommandPoolResetFlags
         );
         vkResetFences fp_v1_0.reset_fences(count: u32, fences: *const vk::Fence);
-        vkSignalSemaphore fp_v1_2.signal_semaphore(info: *const vk::SemaphoreSignalInfo);
     }
 
     fn vkCreateCommandPool(

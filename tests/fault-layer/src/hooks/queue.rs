@@ -6,33 +6,77 @@ use ash::vk::{self, Handle};
 
 use super::chain::{array, chained, dispatch_key};
 use super::imitated_queues::real;
-use super::state::DEVICES;
-use crate::ledger;
+use super::state::{DEVICES, Device};
 use crate::profile::PROFILE;
 use crate::schedule::Batch;
+use crate::{ledger, lock, violation};
+
+/// A batch with only its semaphores, whose values are in the chain `next`.
+///
+/// # Safety
+/// `next` is a `pNext` chain.
+unsafe fn with_semaphores(
+    next: *const c_void,
+    waits: &[vk::Semaphore],
+    signals: &[vk::Semaphore],
+) -> Batch {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let values = chained::<vk::TimelineSemaphoreSubmitInfo>(next);
+        let values = values.map(|found| *found).unwrap_or_default();
+        Batch {
+            waits: waits.into(),
+            wait_values: array(
+                values.p_wait_semaphore_values,
+                values.wait_semaphore_value_count,
+            )
+            .into(),
+            signals: signals.into(),
+            signal_values: array(
+                values.p_signal_semaphore_values,
+                values.signal_semaphore_value_count,
+            )
+            .into(),
+            ..Batch::default()
+        }
+    }
+}
 
 /// # Safety
 /// `info` is valid.
 unsafe fn copy_batch(queue: vk::Queue, info: &vk::SubmitInfo) -> Batch {
     // SAFETY: the caller's promise.
     unsafe {
-        let values = chained::<vk::TimelineSemaphoreSubmitInfo>(info.p_next);
-        let values = values.map(|found| *found).unwrap_or_default();
-        let (waits, signals) = (
-            values.wait_semaphore_value_count,
-            values.signal_semaphore_value_count,
-        );
+        let waits = array(info.p_wait_semaphores, info.wait_semaphore_count);
+        let signals = array(info.p_signal_semaphores, info.signal_semaphore_count);
         Batch {
             queue,
-            waits: array(info.p_wait_semaphores, info.wait_semaphore_count).into(),
-            wait_values: array(values.p_wait_semaphore_values, waits).into(),
             wait_stages: array(info.p_wait_dst_stage_mask, info.wait_semaphore_count).into(),
             commands: array(info.p_command_buffers, info.command_buffer_count).into(),
-            signals: array(info.p_signal_semaphores, info.signal_semaphore_count).into(),
-            signal_values: array(values.p_signal_semaphore_values, signals).into(),
-            fence: vk::Fence::null(),
+            ..with_semaphores(info.p_next, waits, signals)
         }
     }
+}
+
+/// Checks the semaphores and the barriers of a batch that its queue accepts.
+fn check(device: &Device, batch: &mut Batch) -> Result<(), String> {
+    lock(&device.timelines).submit(batch)?;
+    let mut histories = lock(&device.histories);
+    let history = histories.entry(batch.queue).or_default();
+    batch
+        .wait_stages
+        .iter()
+        .for_each(|&stages| history.wait(stages));
+    let mut recordings = lock(&device.recordings);
+    for commands in &batch.commands {
+        let recording = recordings.get(commands);
+        let recording = recording.ok_or("a command buffer is submitted with no new recording")?;
+        history.submit(&recording.steps)?;
+        if recording.is_submitted_once {
+            recordings.remove(commands);
+        }
+    }
+    Ok(())
 }
 
 hooks! {
@@ -61,7 +105,11 @@ hooks! {
             device.queues.lose();
             return vk::Result::SUCCESS;
         }
-        let batches = array(infos, count).iter().map(|info| copy_batch(queue, info));
+        let batches = array(infos, count).iter().map(|info| {
+            let mut batch = copy_batch(queue, info);
+            check(&device, &mut batch).unwrap_or_else(|fault| violation(fault));
+            batch
+        });
         let fence = (!fence.is_null()).then(|| Batch { queue, fence, ..Batch::default() });
         device.queues.submit(batches.chain(fence))
     }
@@ -75,7 +123,16 @@ hooks! {
         may_fail!("vkQueueBindSparse");
         let device = DEVICES.get(queue);
         let bind = device.next.fp_v1_0().queue_bind_sparse;
-        device.queues.after_held_work(|| bind(real(queue), count, infos, fence))
+        device.queues.after_held_work(|| {
+            for info in array(infos, count) {
+                let waits = array(info.p_wait_semaphores, info.wait_semaphore_count);
+                let signals = array(info.p_signal_semaphores, info.signal_semaphore_count);
+                let mut batch = with_semaphores(info.p_next, waits, signals);
+                let checked = lock(&device.timelines).submit(&mut batch);
+                checked.unwrap_or_else(|fault| violation(fault));
+            }
+            bind(real(queue), count, infos, fence)
+        })
     }
 
     fn vkQueueWaitIdle(queue: vk::Queue) -> vk::Result {

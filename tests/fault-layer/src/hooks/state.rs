@@ -8,8 +8,10 @@ use ash::vk;
 
 use super::chain::Registry;
 use super::imitated_queues::Queues;
-use crate::barriers::Recording;
+use super::recording::Recording;
+use crate::barriers::History;
 use crate::heaps::Heaps;
+use crate::schedule::Timelines;
 use crate::{ledger, lock};
 
 pub struct Instance {
@@ -26,6 +28,8 @@ pub struct Device {
     pub memory: vk::PhysicalDeviceMemoryProperties,
     pub heaps: Mutex<Heaps>,
     pub recordings: Mutex<HashMap<vk::CommandBuffer, Recording>>,
+    pub histories: Mutex<HashMap<vk::Queue, History>>,
+    pub timelines: Mutex<Timelines>,
     pub queues: Arc<Queues>,
     /// How many objects of each type are live.
     pub children: Mutex<BTreeMap<&'static str, i64>>,

@@ -56,7 +56,11 @@ scenarios! {
     races::freeing_memory_that_other_threads_use under "discrete,validated", "plain";
     races::unregistering_memory_that_other_threads_use under "discrete,validated";
     races::destroying_a_context_that_other_threads_use under "discrete,validated", "plain";
-    oversight::the_layer_sees_a_missing_barrier under "discrete" => "with no barrier between them";
+    oversight::a_missing_barrier_gives_wrong_bytes under "discrete", "plain";
+    oversight::the_layer_sees_a_narrow_barrier
+        under "discrete" => "with no barrier that covers TRANSFER_READ | TRANSFER_WRITE";
+    oversight::the_layer_sees_a_wait_before_its_signal
+        under "discrete" => "waits for the value 1 of a semaphore";
     oversight::the_layer_sees_a_leaked_object under "discrete" => "1 live VkFence";
     oversight::validation_sees_the_imitated_queue_families
         under "discrete,validated" => "VUID-vkCmdDispatch-commandBuffer-cmdpool";

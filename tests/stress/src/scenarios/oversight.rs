@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::transmute;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ash::vk::{self, Handle};
 use vkferry_client::*;
 
@@ -25,29 +25,78 @@ fn vulkan_device(context: &Context) -> Result<ash::Device> {
     }
 }
 
-pub fn the_layer_sees_a_missing_barrier() -> Result<()> {
-    unsafe extern "C" fn fill_twice(user: *mut c_void, commands: *mut c_void) {
-        // SAFETY: `user` is the pair below, and the library is recording `commands`.
+/// Fills a word with 1 and then with 2, and gives what it holds. Between the fills is a barrier from
+/// and to this stage, if there is one.
+fn fill_twice(barrier: Option<vk::PipelineStageFlags>) -> Result<u8> {
+    type Job = (ash::Device, VkfNativeBuffer, Option<vk::PipelineStageFlags>);
+    unsafe extern "C" fn record(user: *mut c_void, commands: *mut c_void) {
+        let memory = [vk::MemoryBarrier::default()
+            .src_access_mask(vk::AccessFlags::MEMORY_WRITE)
+            .dst_access_mask(vk::AccessFlags::MEMORY_READ | vk::AccessFlags::MEMORY_WRITE)];
+        // SAFETY: `user` is the job below, and the library is recording `commands`.
         unsafe {
-            let (device, target) = &*user.cast::<(ash::Device, VkfNativeBuffer)>();
+            let (device, target, barrier) = &*user.cast::<Job>();
             let (commands, buffer) = (
                 Handle::from_raw(commands as u64),
                 Handle::from_raw(target.buffer),
             );
-            device.cmd_fill_buffer(commands, buffer, target.offset, 4, 1);
-            device.cmd_fill_buffer(commands, buffer, target.offset, 4, 2);
+            device.cmd_fill_buffer(commands, buffer, target.offset, 4, 0x0101_0101);
+            if let Some(stage) = *barrier {
+                let flags = vk::DependencyFlags::empty();
+                device.cmd_pipeline_barrier(commands, stage, stage, flags, &memory, &[], &[]);
+            }
+            device.cmd_fill_buffer(commands, buffer, target.offset, 4, 0x0202_0202);
         }
     }
     let context = Context::new()?;
     let (stream, memory) = (context.stream()?, context.alloc(VKF_MEMORY_DEVICE, 4)?);
-    let mut pair = (
+    let mut job: Job = (
         vulkan_device(&context)?,
         context.native_buffer(0, &memory, 4)?,
+        barrier,
     );
-    let (user, no_ranges) = ((&raw mut pair).cast(), std::ptr::null());
-    // SAFETY: the callback runs before the call returns, while `pair` lives.
-    check(unsafe { (api().native_record)(stream.raw(), Some(fill_twice), user, no_ranges, 0) })?;
-    Ok(stream.synchronize()?)
+    let (user, no_ranges) = ((&raw mut job).cast(), std::ptr::null());
+    // SAFETY: the callback runs before the call returns, while `job` lives.
+    check(unsafe { (api().native_record)(stream.raw(), Some(record), user, no_ranges, 0) })?;
+    Ok(stream.read(&memory, 4)?[0])
+}
+
+pub fn a_missing_barrier_gives_wrong_bytes() -> Result<()> {
+    let with = fill_twice(Some(vk::PipelineStageFlags::TRANSFER))?;
+    let without = fill_twice(None)?;
+    ensure!(
+        (with, without) == (2, 1),
+        "fill {with} wins with a barrier, and fill {without} without"
+    );
+    Ok(())
+}
+
+pub fn the_layer_sees_a_narrow_barrier() -> Result<()> {
+    fill_twice(Some(vk::PipelineStageFlags::COMPUTE_SHADER)).map(drop)
+}
+
+pub fn the_layer_sees_a_wait_before_its_signal() -> Result<()> {
+    let context = Context::new()?;
+    let device = vulkan_device(&context)?;
+    let family = context.native_device(0)?.queue_family;
+    let mut timeline =
+        vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+    let mut values = vk::TimelineSemaphoreSubmitInfo::default().wait_semaphore_values(&[1]);
+    // SAFETY: the device is live, and a context with no work does not use its queues.
+    unsafe {
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
+        let waits = [device.create_semaphore(&info, None)?];
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&waits)
+            .wait_dst_stage_mask(&[vk::PipelineStageFlags::ALL_COMMANDS])
+            .push_next(&mut values);
+        device.queue_submit(
+            device.get_device_queue(family, 0),
+            &[info],
+            vk::Fence::null(),
+        )?;
+    }
+    Ok(())
 }
 
 pub fn the_layer_sees_a_leaked_object() -> Result<()> {
