@@ -25,7 +25,7 @@ const DRIVERS: [&str; 8] = [
 /// Which sites of the workload, under which profile, and at how many values of N each.
 type Sweep = (&'static str, fn(&str) -> bool, &'static str, usize);
 
-const SWEEPS: [Sweep; 6] = [
+const SWEEPS: [Sweep; 7] = [
     ("a_failing_vulkan_call", is_vulkan, "discrete,preloaded", 4),
     (
         "a_failing_vulkan_call",
@@ -35,6 +35,7 @@ const SWEEPS: [Sweep; 6] = [
     ),
     ("a_failing_vulkan_call", is_vulkan, "preloaded", 1),
     ("a_lost_device", is_loss, "discrete,preloaded", 10),
+    ("a_lost_device", is_loss, "discrete,hardware,preloaded", 4),
     ("a_lost_device", is_loss, "preloaded", 2),
     (
         "a_failing_mmap_or_thread",

@@ -62,6 +62,15 @@ impl Mix {
         context.kernel(include_bytes!("mix.spv")).map(Self)
     }
 
+    /// With `VKF_KERNEL_ONLY_RANGES`.
+    pub fn only_ranges(context: &Context) -> client::Result<Self> {
+        let builder = Kernel::builder(include_bytes!("mix.spv"));
+        builder
+            .flags(VKF_KERNEL_ONLY_RANGES)
+            .build(context)
+            .map(Self)
+    }
+
     /// The pointers and the size are multiples of 4.
     pub fn launch(&self, stream: &Stream, dst: Ptr, src: Ptr, size: usize) -> client::Result {
         let words = (size / 4) as u32;

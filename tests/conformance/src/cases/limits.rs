@@ -47,11 +47,6 @@ fn check_count<T: std::fmt::Debug>(
 
 #[apply(isolated!)]
 fn a_context_holds_its_stated_number_of_streams() -> Outcome {
-    let allowed = os::cgroup_limit("pids.max");
-    need!(
-        allowed > 2 * VKF_MAX_STREAMS as usize,
-        "the process may have only {allowed} threads"
-    );
     let gpu = Gpu::fresh()?;
     let device = gpu.alloc(VKF_MEMORY_DEVICE, 64)?;
     let streams = check_count(VKF_MAX_STREAMS, |_| gpu.stream())?;

@@ -158,10 +158,13 @@ impl Run<'_> {
         }
         let at = |span: &Span| self.managed[span.allocation].at(span.bytes.start);
         let (size, salt) = (accesses[0].0.bytes.len(), serial as u32);
+        let launch = |dst, src, affine: Affine| {
+            stream.map(at(dst), at(src), size, affine.mostly_only_ranges(serial))
+        };
         match step {
-            Step::Launch { dst, src } => stream.map(at(dst), at(src), size, Affine::stir(salt))?,
-            Step::Stir(span) => stream.stir(at(span), size, salt)?,
-            Step::Fill(span) => stream.fill(at(span), size, salt)?,
+            Step::Launch { dst, src } => launch(dst, src, Affine::stir(salt))?,
+            Step::Stir(span) => launch(span, span, Affine::stir(salt))?,
+            Step::Fill(span) => launch(span, span, Affine::constant(salt))?,
             Step::Copy { dst, src } => stream.copy(at(dst), at(src), size)?,
             Step::Upload(span) => stream.copy(at(span), self.source.at(serial % WINDOW), size)?,
             Step::Download(span) => stream.copy(self.sink.at(serial * MAX_USE), at(span), size)?,

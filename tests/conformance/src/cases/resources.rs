@@ -136,21 +136,48 @@ fn contexts_one_after_another_leave_threads_descriptors_and_memory_flat() -> Out
     Ok(())
 }
 
-#[apply(isolated!)]
-fn destroyed_streams_leave_no_threads() -> Outcome {
-    let gpu = Gpu::fresh()?;
-    let device = gpu.region(Device, 100)?;
-    let cycle = || {
-        gpu.mirrored()?
-            .stir(&device, 100, 1)
-            .and_then(|()| gpu.synchronize())
-    };
-    cycle()?;
-    let before = os::threads()?;
-    (0..200).try_for_each(|_| cycle())?;
-    // Destroying does not wait, so the threads end by themselves. The watchdog bounds this.
-    while os::threads()? > before {
-        std::thread::yield_now();
+/// Waits until only the thread that polls is left to serve streams. The watchdog bounds this.
+fn wait_for_one_stream_thread() -> Outcome {
+    while os::threads_named(&["vkferry-stream"])?.len() > 1 {
+        std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(gpu.mirrored()?.check([&device])?)
+    Ok(())
+}
+
+#[apply(isolated!)]
+fn a_thousand_idle_streams_add_no_threads() -> Outcome {
+    let gpu = Gpu::fresh()?;
+    let device = gpu.region(Device, 4000)?;
+    gpu.warm_up()?;
+    let before = os::threads()?;
+    let streams: Vec<_> = (0..1000).map(|_| gpu.mirrored()).collect::<Result<_>>()?;
+    assert_at_most("threads", os::threads()? as u64, before);
+    for (index, stream) in streams.iter().enumerate() {
+        stream.stir(device.at(4 * index), 4, 1)?;
+    }
+    gpu.synchronize()?;
+    wait_for_one_stream_thread()?;
+    Ok(streams[0].check([&device])?)
+}
+
+/// Rules 8 and 11.
+#[apply(isolated!)]
+fn blocked_callbacks_hold_up_no_other_stream_and_take_threads_only_while_they_block() -> Outcome {
+    const BLOCKED: usize = 100;
+    let gpu = Gpu::fresh()?;
+    let (regions, running) = (gpu.regions(Kind::ALL, 3 * MIB)?, gpu.mirrored()?);
+    let streams: Vec<_> = (0..BLOCKED).map(|_| gpu.stream()).collect::<Result<_>>()?;
+    // The second round needs new threads in place of those that have ended.
+    for seed in 0..2 {
+        let gates: Vec<_> = streams.iter().map(Gate::hold).collect::<Result<_>>()?;
+        gates.iter().for_each(Gate::wait_until_reached);
+        assert!(os::threads_named(&["vkferry-stream"])?.len() >= BLOCKED);
+        running.random_work(&regions.each_ref(), &mut Rng::new(seed), 100)?;
+        in_callback(&running, || ())?.recv()?;
+        running.check(&regions)?;
+        drop(gates);
+        gpu.synchronize()?;
+        wait_for_one_stream_thread()?;
+    }
+    Ok(())
 }

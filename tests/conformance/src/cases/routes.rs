@@ -37,6 +37,9 @@ fn each_kind_of_work_takes_its_route() -> Outcome {
         (&device, &host, 256 * KIB, VKF_ROUTE_GATHER),
         (&host, &device, 128 * KIB, VKF_ROUTE_GATHER),
         (&other, &device, 4 * KIB, VKF_ROUTE_GATHER),
+        (&device, &host, MIB, VKF_ROUTE_SHADER),
+        (&host, &device, 4 * MIB, VKF_ROUTE_SHADER),
+        (&device, &host, 4 * MIB + 1, VKF_ROUTE_ENGINE),
         (&device, &host, BULK, VKF_ROUTE_ENGINE),
         (&host, &other, BULK, VKF_ROUTE_ENGINE),
         (&other, &device, BULK, VKF_ROUTE_SHADER),
@@ -76,6 +79,27 @@ fn a_small_upload_is_written_by_the_cpu_only_on_an_idle_stream() -> Outcome {
         stream.copy(&device, host.at(KIB), KIB)
     })?;
     Ok(stream.check([&device])?)
+}
+
+#[apply(case!)]
+fn a_pageable_upload_of_up_to_4_mib_is_written_straight_into_mapped_device_memory() -> Outcome {
+    let gpu = gpu()?;
+    let ([device, pageable], stream) = (gpu.regions([Device, Pageable], 5 * MIB)?, gpu.mirrored()?);
+    for size in [64 * KIB + 1, MIB, 4 * MIB, 4 * MIB + 1] {
+        step!("{size} bytes");
+        let route = match gpu.has(VKF_DEVICE_MAPPED) && size <= 4 * MIB {
+            true => on_device(&gpu, VKF_ROUTE_MAPPED),
+            false => on_device(&gpu, VKF_ROUTE_STAGED),
+        };
+        pageable.scribble(0, size);
+        let staged = gpu.growth(
+            |stats| stats.bytes_staged,
+            || assert_route(&gpu, route, size, || stream.copy(&device, &pageable, size)),
+        )?;
+        assert_eq!(staged, if route == VKF_ROUTE_STAGED { size } else { 0 });
+        stream.check([&device])?;
+    }
+    Ok(())
 }
 
 #[apply(case!)]
@@ -123,15 +147,15 @@ fn many_small_copies_share_a_few_submits() -> Outcome {
 #[apply(per_kind!)]
 fn only_memory_that_is_not_pinned_is_staged(kind: Kind) -> Outcome {
     let gpu = gpu()?;
-    let ([device, other], stream) = (gpu.regions([Device, kind], 3 * MIB)?, gpu.mirrored()?);
+    let ([device, other], stream) = (gpu.regions([Device, kind], 5 * MIB)?, gpu.mirrored()?);
     let staged = gpu.growth(
         |stats| stats.bytes_staged,
         || {
-            stream.copy(&device, &other, 3 * MIB)?;
+            stream.copy(&device, &other, 5 * MIB)?;
             stream.copy(&other, device.at(MIB), 2 * MIB)
         },
     )?;
     let direct = gpu.has(VKF_DEVICE_UNIFIED) || gpu.kernels_reach(&other)?;
-    assert_eq!(staged, if direct { 0 } else { 5 * MIB });
+    assert_eq!(staged, if direct { 0 } else { 7 * MIB });
     Ok(stream.check([&device, &other])?)
 }

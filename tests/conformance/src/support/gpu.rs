@@ -15,7 +15,8 @@ const MAX_WIDE_CONTEXTS: usize = 2;
 
 /// A context whose devices are all the same physical device.
 pub struct Gpu {
-    pub(super) affine: OnceLock<Kernel>,
+    /// Without `VKF_KERNEL_ONLY_RANGES`, and with it.
+    pub(super) affine: [OnceLock<Kernel>; 2],
     context: Context,
     pub device: Properties,
 }
@@ -154,7 +155,7 @@ impl Gpu {
     pub fn build(builder: &ContextBuilder) -> Result<Self> {
         let context = builder.build()?;
         Ok(Self {
-            affine: OnceLock::new(),
+            affine: Default::default(),
             device: context.properties(0)?,
             context,
         })

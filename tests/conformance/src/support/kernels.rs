@@ -15,17 +15,20 @@ pub struct Affine {
     factor: u32,
     addend: u32,
     bits: u32,
+    /// Of the kernel that is launched.
+    flags: u64,
 }
 
 impl Affine {
     pub const COPY: Self = Self::or(0);
 
     pub const fn or(bits: u32) -> Self {
-        let (factor, addend) = (1, 0);
+        let (factor, addend, flags) = (1, 0, 0);
         Self {
             factor,
             addend,
             bits,
+            flags,
         }
     }
 
@@ -43,6 +46,26 @@ impl Affine {
             factor: 0,
             addend,
             ..Self::COPY
+        }
+    }
+
+    pub fn adding(self, more: u32) -> Self {
+        let addend = self.addend.wrapping_add(more);
+        Self { addend, ..self }
+    }
+
+    /// The same, by a kernel that has `VKF_KERNEL_ONLY_RANGES`.
+    pub fn only_ranges(self) -> Self {
+        let flags = VKF_KERNEL_ONLY_RANGES;
+        Self { flags, ..self }
+    }
+
+    /// With `VKF_KERNEL_ONLY_RANGES` two times in three.
+    pub fn mostly_only_ranges(self, serial: usize) -> Self {
+        if serial.is_multiple_of(3) {
+            self
+        } else {
+            self.only_ranges()
         }
     }
 
@@ -79,7 +102,7 @@ impl Affine {
             &[overwritten, range(src, size, VKF_ACCESS_READ, 8)]
         };
         stream.launch(
-            gpu.affine()?,
+            gpu.affine_with(self.flags)?,
             Self::groups(size),
             bytes_of(&self.args(size)),
             ranges,
@@ -89,11 +112,27 @@ impl Affine {
 
 impl Gpu {
     pub fn affine(&self) -> Result<&Kernel> {
-        if let Some(kernel) = self.affine.get() {
+        self.affine_with(0)
+    }
+
+    fn affine_with(&self, flags: u64) -> Result<&Kernel> {
+        let made = &self.affine[usize::from(flags != 0)];
+        if let Some(kernel) = made.get() {
             return Ok(kernel);
         }
-        let kernel = self.kernel(AFFINE)?;
-        Ok(self.affine.get_or_init(|| kernel))
+        let kernel = Kernel::builder(AFFINE).flags(flags).build(self)?;
+        Ok(made.get_or_init(|| kernel))
+    }
+
+    /// Lets the library learn that small launches of the affine kernels are short. Until then it
+    /// submits them one by one, which would hide a missing barrier.
+    pub fn warm_up(&self) -> Result {
+        let (memory, stream) = (self.alloc(VKF_MEMORY_DEVICE, KIB)?, self.stream()?);
+        for affine in [Affine::stir(1), Affine::stir(1).only_ranges()].repeat(16) {
+            affine.launch(self, &stream, memory.ptr(), memory.ptr(), KIB)?;
+            stream.synchronize()?;
+        }
+        Ok(())
     }
 }
 

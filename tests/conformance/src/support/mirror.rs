@@ -100,7 +100,8 @@ impl Mirrored<'_> {
                 2 if dst.region.kind == Device
                     && self.gpu.query(dst)?.device == self.device()? =>
                 {
-                    self.stir(dst.region.at(dst.offset & !3), size & !3, size as u32)?
+                    let (at, stir) = (dst.region.at(dst.offset & !3), Affine::stir(size as u32));
+                    self.map(at, at, size & !3, stir.mostly_only_ranges(size))?
                 }
                 _ if overlap(dst.into(), src.into(), size) => {}
                 _ => self.copy(dst, src, size)?,

@@ -88,7 +88,11 @@ command_hooks! {
         );
     }
 
-    fn vkCmdBindPipeline(commands: CommandBuffer, point: vk::PipelineBindPoint, pipeline: vk::Pipeline) {
+    fn vkCmdBindPipeline(
+        commands: CommandBuffer,
+        point: vk::PipelineBindPoint,
+        pipeline: vk::Pipeline,
+    ) {
         with_recording(commands, |recording, next| match point {
             vk::PipelineBindPoint::COMPUTE => recording.bindings.pipeline = pipeline,
             _ => next.cmd_bind_pipeline(commands, point, pipeline),
@@ -176,7 +180,10 @@ command_hooks! {
         of_extension.unwrap_or(device.next.fp_v1_3().cmd_pipeline_barrier2)(commands, info);
     }
 
-    fn vkResetCommandBuffer(commands: CommandBuffer, flags: vk::CommandBufferResetFlags) -> vk::Result {
+    fn vkResetCommandBuffer(
+        commands: CommandBuffer,
+        flags: vk::CommandBufferResetFlags,
+    ) -> vk::Result {
         may_fail!("vkResetCommandBuffer");
         (DEVICES.get(commands).next.fp_v1_0().reset_command_buffer)(commands, flags)
     }

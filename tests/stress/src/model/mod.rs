@@ -89,7 +89,8 @@ pub struct World {
     constants: Vec<Block>,
     /// Blocks on their way to another worker, each with the event after its last use.
     mailbox: Mutex<Vec<(Block, Event)>>,
-    mix: Mix,
+    /// Without `VKF_KERNEL_ONLY_RANGES`, and with it.
+    mixes: [Mix; 2],
     findings: Arc<Findings>,
     operations: AtomicU64,
     is_limited: bool,
@@ -114,7 +115,7 @@ impl World {
             streams,
             constants,
             mailbox: Mutex::default(),
-            mix: Mix::new(&context)?,
+            mixes: [Mix::new(&context)?, Mix::only_ranges(&context)?],
             findings: Arc::default(),
             operations: AtomicU64::new(0),
             is_limited: memory_limit > 0,

@@ -186,6 +186,10 @@ impl Worker<'_> {
 
     pub fn launch(&mut self) -> Result<()> {
         let (dst, src) = (self.take_slot()?, self.take_source()?);
+        self.launch_between(dst, src)
+    }
+
+    pub fn launch_between(&mut self, dst: usize, src: usize) -> Result<()> {
         let device = self.stream().device()? as usize;
         if dst == src
             || [dst, src]
@@ -198,7 +202,8 @@ impl Worker<'_> {
             |part: Range<usize>| part.start / 4 * 4..part.start / 4 * 4 + part.len() / 4 * 4;
         let ranges = self.pair(dst, src, LARGEST_LAUNCH).map(in_words);
         let (to, from, size) = self.row(dst, src, &ranges);
-        self.world.mix.launch(self.stream(), to, from, size)?;
+        let mix = &self.world.mixes[self.rng.below(2)];
+        mix.launch(self.stream(), to, from, size)?;
         let [to, from] = ranges;
         let bytes = self.source(src).expected[from].to_vec();
         Mix::on_host(self.blocks[dst].written("launch", self.current, to), &bytes);

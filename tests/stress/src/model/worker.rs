@@ -126,13 +126,14 @@ impl<'w> Worker<'w> {
         Ok(())
     }
 
-    /// Copies and sets between two blocks, back to back, so that they meet in one batch.
+    /// Copies, sets and launches between two blocks, back to back, so that they meet in one batch.
     fn burst(&mut self) -> Result<()> {
         let slots = [self.take_slot()?, self.take_slot()?];
         for _ in 0..self.rng.between(2, 40) {
             let (dst, src) = (self.rng.pick(&slots), self.rng.pick(&slots));
-            match self.rng.below(4) {
+            match self.rng.below(6) {
                 0 => self.set_in(dst)?,
+                1 | 2 => self.launch_between(dst, src)?,
                 _ => self.copy_between(dst, src)?,
             }
             self.operations += 1;

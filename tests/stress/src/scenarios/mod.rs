@@ -46,10 +46,15 @@ scenarios! {
     imports::a_registration_whose_third_piece_fails_still_succeeds
         under "discrete,small_allocations", "discrete,small_allocations,poisoning";
     imports::a_refused_import_does_not_poison_later_ones under "discrete,private_import,poisoning";
-    stalls::a_timed_wait_can_be_retried under "discrete", "plain";
-    stalls::every_waiter_wakes_when_the_device_is_lost under "discrete", "plain";
-    stalls::freed_memory_is_not_reused_while_the_device_still_needs_it under "discrete", "plain";
-    stalls::a_cpu_copy_does_not_overtake_the_device under "discrete", "plain";
+    stalls::a_timed_wait_can_be_retried
+        under "discrete", "discrete,hardware", "plain";
+    stalls::every_waiter_wakes_when_the_device_is_lost
+        under "discrete", "discrete,hardware", "plain";
+    stalls::freed_memory_is_not_reused_while_the_device_still_needs_it
+        under "discrete", "discrete,hardware", "plain";
+    stalls::a_cpu_copy_does_not_overtake_the_device
+        under "discrete", "discrete,hardware", "plain";
+    stalls::queues_that_start_at_once_keep_a_streams_order under "discrete", "discrete,hardware";
     races::destroying_a_stream_that_other_threads_use under "discrete,validated";
     races::destroying_an_event_that_other_threads_use under "discrete,validated";
     races::destroying_a_kernel_that_other_threads_use under "discrete,validated";
@@ -57,6 +62,7 @@ scenarios! {
     races::unregistering_memory_that_other_threads_use under "discrete,validated";
     races::destroying_a_context_that_other_threads_use under "discrete,validated", "plain";
     oversight::a_missing_barrier_gives_wrong_bytes under "discrete", "plain";
+    oversight::launches_that_hide_their_conflict_lose_their_order under "discrete", "plain";
     oversight::the_layer_sees_a_narrow_barrier
         under "discrete" => "with no barrier that covers TRANSFER_READ | TRANSFER_WRITE";
     oversight::the_layer_sees_a_wait_before_its_signal

@@ -3,9 +3,11 @@
 use std::ffi::c_void;
 use std::mem::transmute;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use ash::vk::{self, Handle};
 use vkferry_client::*;
+
+use crate::support::Mix;
 
 fn vulkan_device(context: &Context) -> Result<ash::Device> {
     let native = context.native_device(0)?;
@@ -25,8 +27,8 @@ fn vulkan_device(context: &Context) -> Result<ash::Device> {
     }
 }
 
-/// Fills a word with 1 and then with 2, and gives what it holds. Between the fills is a barrier from
-/// and to this stage, if there is one.
+/// Fills a word with 1 and then with 2, and gives what it holds. Between the fills is a barrier
+/// from and to this stage, if there is one.
 fn fill_twice(barrier: Option<vk::PipelineStageFlags>) -> Result<u8> {
     type Job = (ash::Device, VkfNativeBuffer, Option<vk::PipelineStageFlags>);
     unsafe extern "C" fn record(user: *mut c_void, commands: *mut c_void) {
@@ -69,6 +71,40 @@ pub fn a_missing_barrier_gives_wrong_bytes() -> Result<()> {
         "fill {with} wins with a barrier, and fill {without} without"
     );
     Ok(())
+}
+
+/// Two launches of a `VKF_KERNEL_ONLY_RANGES` kernel write a word that neither lists. That they
+/// swap shows that the library puts no barrier between them, and that each keeps its arguments.
+pub fn launches_that_hide_their_conflict_lose_their_order() -> Result<()> {
+    let context = Context::new()?;
+    let (stream, mix) = (context.stream()?, Mix::only_ranges(&context)?);
+    let words = context.alloc(VKF_MEMORY_DEVICE, 12)?;
+    let hidden = context.device_address(0, &words, 4)?;
+    let args = [hidden as u32, (hidden >> 32) as u32, 0, 0, 1];
+    let result_of = |sources: [u32; 2]| {
+        let mut word = [0; 4];
+        sources
+            .iter()
+            .for_each(|source| Mix::on_host(&mut word, &source.to_ne_bytes()));
+        word
+    };
+    // The library submits a kernel's launches one by one until it knows that they are short.
+    for _ in 0..200 {
+        stream.write(&words, bytes_of(&[0u32, 10, 20]))?;
+        let gate = Gate::hold(&stream)?;
+        for offset in [4, 8] {
+            let source = range(words.at(offset), 4, VKF_ACCESS_READ, 8);
+            stream.launch(&mix.0, [1; 3], bytes_of(&args), &[source])?;
+        }
+        gate.release();
+        stream.synchronize()?;
+        let got = stream.read(&words, 4)?;
+        if got == result_of([20, 10]) {
+            return Ok(());
+        }
+        ensure!(got == result_of([10, 20]), "no order gives {got:?}");
+    }
+    bail!("the launches always ran in order")
 }
 
 pub fn the_layer_sees_a_narrow_barrier() -> Result<()> {

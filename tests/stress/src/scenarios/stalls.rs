@@ -108,6 +108,45 @@ pub fn a_cpu_copy_does_not_overtake_the_device() -> Result<()> {
     same_bytes("the copy", &copy.ptr().read(SIZE), &stalled.expected)
 }
 
+/// The device gets all of the work before it starts any, and then runs it newest first. So this
+/// fails every time if a wait between the copy engines and the kernels' queue is missing.
+pub fn queues_that_start_at_once_keep_a_streams_order() -> Result<()> {
+    const BULK: usize = 8 * MIB;
+    let context = Context::new()?;
+    let mix = Mix::new(&context)?;
+    let streams = [context.stream()?, context.stream()?, context.stream()?];
+    let (host, event) = (context.alloc(VKF_MEMORY_HOST, BULK)?, context.event()?);
+    let device = context.alloc(VKF_MEMORY_DEVICE, BULK)?;
+    let mut expected = seeded_bytes(1, BULK);
+    host.ptr().write(&expected);
+    let chain: [&dyn Fn(&Stream) -> client::Result; 3] = [
+        &|stream| stream.copy(&device, &host, BULK),
+        &|stream| mix.launch(stream, device.ptr(), device.at(SIZE), SIZE),
+        &|stream| stream.copy(&host, &device, BULK),
+    ];
+    for stream_count in [1, 3].repeat(4) {
+        faults::command("stall");
+        let mut steps = chain
+            .repeat(2)
+            .into_iter()
+            .zip(streams[..stream_count].iter().cycle());
+        let enqueued = steps.try_for_each(|(step, stream)| {
+            stream.wait_event(&event)?;
+            step(stream)?;
+            event.record(stream)
+        });
+        let was_done = event.wait_for(MOMENT);
+        faults::command("resume");
+        enqueued?;
+        ensure!(!was_done?, "the event is complete before its work");
+        event.wait()?;
+        let (dst, src) = expected.split_at_mut(SIZE);
+        (0..2).for_each(|_| Mix::on_host(dst, src));
+        same_bytes(("streams", stream_count), &host.ptr().read(BULK), &expected)?;
+    }
+    Ok(())
+}
+
 pub fn every_waiter_wakes_when_the_device_is_lost() -> Result<()> {
     let stalled = Stalled::new()?;
     let Stalled {

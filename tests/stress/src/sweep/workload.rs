@@ -43,12 +43,12 @@ pub fn attempt<T>(mut call: impl FnMut() -> client::Result<T>) -> Result<T> {
 
 pub fn run() -> Result<()> {
     let (mut registered, mut pageable) = (Mapping::shared(BULK)?, Mapping::anonymous(STAGED)?);
-    // Any software device will do, and asking which one is the default would make another context.
-    let is_software =
-        |&index: &u32| device_properties(index).is_ok_and(|d| d.has(VKF_DEVICE_SOFTWARE));
+    // Asking which device is the default would make another context.
+    let is_lavapipe =
+        |&index: &u32| device_properties(index).is_ok_and(|d| d.name().contains("llvmpipe"));
     let index = (0..device_count()?)
-        .find(is_software)
-        .context("no software device")?;
+        .find(is_lavapipe)
+        .context("lavapipe is missing")?;
     let builder = Context::builder()
         .devices(&[index; 2])
         .memory_limit(MEMORY_LIMIT as u64);
