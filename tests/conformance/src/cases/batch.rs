@@ -11,7 +11,7 @@ fn row(dst: At, src: At, size: usize) -> VkfCopy {
 #[apply(case!)]
 fn a_batch_of_all_kinds_and_sizes_has_the_effect_of_its_copies_in_order() -> Outcome {
     let gpu = gpu()?;
-    let (regions, stream) = (gpu.regions(Kind::ALL, 3 * MIB)?, gpu.mirrored()?);
+    let (regions, stream) = (gpu.regions(Kind::ALL, ROUTE_ROOM)?, gpu.mirrored()?);
     for seed in 0..by_effort(1, 4, 40) {
         step!("seed {seed}");
         let mut rng = Rng::new(seed);

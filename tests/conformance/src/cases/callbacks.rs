@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
 use crate::support::*;
@@ -175,17 +176,25 @@ fn when_thread_ends(function: impl FnMut() + 'static) {
 #[apply(case!)]
 fn a_callbacks_thread_local_destructor_may_call_the_library_while_streams_come_and_go() -> Outcome {
     let gpu = gpu()?;
-    let (context, stream) = (gpu.alias(), gpu.stream()?);
     let ((report, results), (turn, turns)) = (channel(), channel());
-    stream.callback(move |_| {
-        when_thread_ends(move || {
-            for () in &turns {
-                let freed = context.alloc(VKF_MEMORY_DEVICE, 256).and_then(Buffer::free);
-                report.send(freed).ok();
-            }
-        })
-    })?;
-    stream.destroy()?;
+    // One thread may stay as long as the context, so two take part. The first to end does the work.
+    let both_running = Arc::new(Barrier::new(2));
+    let job = Arc::new(Mutex::new(Some((gpu.alias(), report, turns))));
+    for _ in 0..2 {
+        let (both_running, job) = (both_running.clone(), job.clone());
+        gpu.stream()?.callback(move |_| {
+            both_running.wait();
+            when_thread_ends(move || {
+                let Some((context, report, turns)) = job.lock().unwrap().take() else {
+                    return;
+                };
+                for () in &turns {
+                    let freed = context.alloc(VKF_MEMORY_DEVICE, 256).and_then(Buffer::free);
+                    report.send(freed).ok();
+                }
+            })
+        })?;
+    }
     for _ in 0..50 {
         turn.send(())?;
         gpu.stream()?.destroy()?;

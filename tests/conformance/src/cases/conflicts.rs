@@ -165,7 +165,7 @@ fn random_overlapping_work_of_all_routes_keeps_its_order() -> Outcome {
     let stream = gpu.mirrored()?;
     let regions = gpu.regions(
         [Device, Device, Host, Managed, Registered, File, Pageable],
-        3 * MIB,
+        10 * MIB,
     )?;
     let all = regions.each_ref();
     for seed in 0..by_effort(2, 4, 90) {

@@ -188,7 +188,7 @@ fn a_pattern_is_read_at_the_call_and_must_divide_the_size() -> Outcome {
 #[apply(per_kind!)]
 fn copies_and_sets_without_a_stream_are_exact_from(kind: Kind) -> Outcome {
     let gpu = gpu()?;
-    let (src, stream) = (gpu.region(kind, 3 * MIB)?, gpu.mirrored()?);
+    let (src, stream) = (gpu.region(kind, ROUTE_ROOM)?, gpu.mirrored()?);
     for (dst_kind, size) in Kind::ALL.into_iter().zip(ROUTE_SIZES.into_iter().cycle()) {
         step!("{size} bytes to {dst_kind:?}");
         let dst = gpu.region(dst_kind, size + 8)?;

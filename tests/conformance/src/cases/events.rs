@@ -20,7 +20,7 @@ fn an_event_that_was_never_recorded_is_complete() -> Outcome {
 #[apply(case!)]
 fn an_event_stands_for_the_work_before_its_record_and_no_more() -> Outcome {
     let gpu = gpu()?;
-    let ([host, device], stream) = (gpu.regions([Host, Device], 3 * MIB)?, gpu.mirrored()?);
+    let ([host, device], stream) = (gpu.regions([Host, Device], ROUTE_ROOM)?, gpu.mirrored()?);
     let event = gpu.event()?;
     for size in ROUTE_SIZES {
         step!("{size} bytes");

@@ -8,7 +8,7 @@ use crate::support::*;
 #[apply(per_kind!)]
 fn set_copy_set_on_a_held_stream_keeps_its_order_from(kind: Kind) -> Outcome {
     let gpu = gpu()?;
-    // No route changes above 1 MiB, but staging goes on in slots of up to 4 MiB.
+    // Above 1 MiB, routes change only at 4 MiB.
     let mut sizes = threshold_sizes();
     sizes.retain(|&size| size <= by_effort(2 * MIB, MIB + 1, GIB) || size == 4 * MIB + 1);
     let room = *sizes.last().expect("there are sizes");
@@ -65,7 +65,7 @@ fn a_small_cpu_copy_does_not_overtake_work_on_the_device() -> Outcome {
 #[apply(per_kind!)]
 fn nothing_behind_a_gate_takes_effect_in(kind: Kind) -> Outcome {
     let gpu = gpu()?;
-    let ([dst, src], stream) = (gpu.regions([kind, Host], 3 * MIB)?, gpu.mirrored()?);
+    let ([dst, src], stream) = (gpu.regions([kind, Host], ROUTE_ROOM)?, gpu.mirrored()?);
     let observer = gpu.mirrored()?;
     let gate = Gate::hold(&stream)?;
     gate.wait_until_reached();
@@ -98,10 +98,10 @@ fn nothing_behind_a_gate_takes_effect_in(kind: Kind) -> Outcome {
 #[apply(case!)]
 fn no_kind_of_enqueueing_waits_for_the_stream() -> Outcome {
     let gpu = gpu()?;
-    let (regions, stream) = (gpu.regions(Kind::KNOWN, 3 * MIB)?, gpu.mirrored()?);
+    let (regions, stream) = (gpu.regions(Kind::KNOWN, ROUTE_ROOM)?, gpu.mirrored()?);
     let [device, _, _, managed, ..] = &regions;
     let gate = Gate::hold(&stream)?;
-    for (index, size) in (0..36).zip(ROUTE_SIZES.into_iter().chain([1]).cycle()) {
+    for (index, size) in (0..36).zip(ROUTE_SIZES.into_iter().chain([1, 64]).cycle()) {
         let (dst, src) = (&regions[index / 6], &regions[index % 6]);
         stream.copy(dst, src, size)?;
         stream.set(src, index as u8, size / 2)?;
@@ -123,15 +123,19 @@ fn no_kind_of_enqueueing_waits_for_the_stream() -> Outcome {
 #[apply(case!)]
 fn enqueued_work_starts_with_no_further_call() -> Outcome {
     let gpu = gpu()?;
-    let (device, stream) = (gpu.region(Device, 3 * MIB)?, gpu.mirrored()?);
-    let host = gpu.region(Host, 3 * MIB)?;
+    let (device, stream) = (gpu.region(Device, ROUTE_ROOM)?, gpu.mirrored()?);
+    let host = gpu.region(Host, ROUTE_ROOM)?;
     let watch = |offset: usize| {
         let expected = host.at(offset).expected(4);
         while std::hint::black_box(host.ptr + offset).read(4) != expected {
             std::thread::yield_now();
         }
     };
-    for (size, count) in ROUTE_SIZES.into_iter().zip([1000, 1, 3, 1]).chain([(4, 1)]) {
+    for (size, count) in ROUTE_SIZES
+        .into_iter()
+        .zip([1000, 1, 3, 1, 1])
+        .chain([(4, 1)])
+    {
         step!("{count} copies of {size} bytes");
         for index in 0..count {
             stream.copy(
@@ -240,8 +244,8 @@ fn destroying_a_context_waits_for_its_work_and_callbacks() -> Outcome {
 #[apply(case!)]
 fn a_copy_or_set_without_a_stream_comes_after_all_enqueued_work() -> Outcome {
     let gpu = gpus(3)?;
-    let [device, host] = gpu.regions([Device, Host], 3 * MIB)?;
-    for (size, position) in ROUTE_SIZES.into_iter().zip([0, 1, 2, 0]) {
+    let [device, host] = gpu.regions([Device, Host], ROUTE_ROOM)?;
+    for (size, position) in ROUTE_SIZES.into_iter().zip([0, 1, 2, 0, 1]) {
         step!("{size} bytes, after a stream on device {position}");
         let stream = gpu.mirrored_on(position)?;
         let gate = Gate::hold(&stream)?;

@@ -169,15 +169,20 @@ fn a_download_into_untouched_pages_is_exact_and_leaves_its_neighbours() -> Outco
 #[apply(case!)]
 fn a_read_only_file_mapping_can_be_uploaded_but_not_written() -> Outcome {
     let gpu = gpu()?;
-    let (device, stream) = (gpu.region(Device, 3 * MIB)?, gpu.mirrored()?);
-    let bytes = seeded_bytes(1, 3 * MIB);
+    let (device, stream) = (gpu.region(Device, ROUTE_ROOM)?, gpu.mirrored()?);
+    let bytes = seeded_bytes(1, ROUTE_ROOM);
     for (sharing, registered) in [libc::MAP_SHARED, libc::MAP_PRIVATE]
         .into_iter()
         .flat_map(|s| [(s, false), (s, true)])
     {
-        let file = Mapping::of_file(os::file_holding(&bytes)?, 3 * MIB, libc::PROT_READ, sharing)?;
+        let file = Mapping::of_file(
+            os::file_holding(&bytes)?,
+            ROUTE_ROOM,
+            libc::PROT_READ,
+            sharing,
+        )?;
         let _registration = registered
-            .then(|| gpu.register(&file, 3 * MIB, 0))
+            .then(|| gpu.register(&file, ROUTE_ROOM, 0))
             .transpose()?;
         for size in ROUTE_SIZES {
             step!("{size} bytes, mapped with {sharing}, registered: {registered}");

@@ -37,8 +37,10 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const GIB: usize = 1 << 30;
 
-/// One size well inside the range of each route.
-pub const ROUTE_SIZES: [usize; 4] = [100, 20_000, 300_000, 2 * MIB + 4];
+/// One size inside the range of each route.
+pub const ROUTE_SIZES: [usize; 5] = [100, 20_000, 300_000, 2 * MIB + 4, 4 * MIB + 4100];
+/// A region that holds any of them with room to spare.
+pub const ROUTE_ROOM: usize = 5 * MIB;
 
 /// Both sides of every size at which the route may change, in rising order.
 pub fn threshold_sizes() -> Vec<usize> {

@@ -22,7 +22,7 @@ impl Worker<'_> {
             _ => self.rng.pick(&STREAM_ORDERED_KINDS),
         };
         let size = match self.rng.below(self.world.large_odds) {
-            0 if !self.is_holding => self.rng.between(MIB, 5 * MIB),
+            0 if !self.is_holding => self.rng.between(MIB, 8 * MIB),
             _ => CAPTURED >> self.rng.below(8),
         };
         let size = size - self.rng.below(size / 4);

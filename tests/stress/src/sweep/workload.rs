@@ -10,7 +10,8 @@ use crate::faults;
 use crate::support::{KIB, MIB, Mix, fails_with, same_bytes};
 
 const SMALL: usize = 4 * KIB;
-const BULK: usize = 2 * MIB;
+/// Enough for the copy engines.
+const BULK: usize = 5 * MIB;
 /// More than two staging slots.
 const STAGED: usize = 9 * MIB;
 const MEMORY_LIMIT: usize = 64 * MIB;
@@ -205,8 +206,12 @@ impl<'a> Job<'a> {
 
     fn use_flags(&self) -> Result<()> {
         let device = attempt(|| self.context.properties(0))?;
+        // On lavapipe, the same address takes a path that the library keeps for software devices.
         for (flags, needed) in [
-            (VKF_ALLOC_SAME_ADDRESS, VKF_DEVICE_HOST_IMPORT),
+            (
+                VKF_ALLOC_SAME_ADDRESS,
+                VKF_DEVICE_HOST_IMPORT | VKF_DEVICE_SOFTWARE,
+            ),
             (VKF_ALLOC_EXPORTABLE, VKF_DEVICE_EXPORT),
         ] {
             if !device.has(needed) {
