@@ -116,10 +116,17 @@ impl History {
         writes.visible_to &= scope.accesses();
     }
 
-    /// Checks the queue's next command buffer.
-    pub fn submit(&mut self, steps: &[Step]) -> Result<(), String> {
+    /// Checks the queue's next command buffer. With `ends_in_flag`, its last command tells the host
+    /// that the others are done, so it must run alone, after a barrier to the host.
+    pub fn submit(&mut self, steps: &[Step], ends_in_flag: bool) -> Result<(), String> {
+        let last = steps
+            .iter()
+            .rposition(|step| matches!(step, Step::Command(..)));
         let mut previous = None;
-        for step in steps {
+        for (index, step) in steps.iter().enumerate() {
+            if ends_in_flag && Some(index) == last {
+                self.show_to_host("a flag is set")?;
+            }
             match (previous.replace(step), step) {
                 (_, Step::Barrier(parts)) => self.barrier(parts),
                 (None, Step::Command(name, _)) => {
@@ -138,11 +145,13 @@ impl History {
                 _ => {}
             }
         }
+        self.show_to_host("a command buffer ends")
+    }
+
+    fn show_to_host(&self, what: &str) -> Result<(), String> {
         let mut own = self.writes[..Self::OTHER_QUEUES].iter().flatten();
         match own.find(|writes| !writes.visible_to.contains(Access::HOST_READ)) {
-            Some(Writes { by, .. }) => Err(format!(
-                "a command buffer ends with no barrier from {by} to the host"
-            )),
+            Some(Writes { by, .. }) => Err(format!("{what} with no barrier from {by} to the host")),
             None => Ok(()),
         }
     }
@@ -212,7 +221,7 @@ mod tests {
     }
 
     /// A script has commands, barriers such as "C>T", semaphore waits such as "wait:T", and ";"
-    /// between command buffers.
+    /// between command buffers. A "flag" is a transfer that the host polls for.
     fn check(script: &str) -> Result<(), String> {
         let mut history = History::default();
         script.split(';').try_for_each(|buffer| {
@@ -221,13 +230,14 @@ mod tests {
                 match (word, word.split_once('>')) {
                     ("dispatch", _) => steps.push(Step::Command("dispatch", Agent::Shader)),
                     ("copy", _) => steps.push(Step::Command("copy", Agent::Transfer)),
+                    ("flag", _) => steps.push(Step::Command("flag", Agent::Transfer)),
                     (_, Some((from, to))) => {
                         steps.push(Step::Barrier(vec![(scope(from), scope(to))]))
                     }
                     _ => history.wait(scope(&word["wait:".len()..]).0),
                 }
             }
-            history.submit(&steps)
+            history.submit(&steps, buffer.contains("flag"))
         })
     }
 
@@ -241,6 +251,7 @@ mod tests {
             "C>T copy T>HC; C>C dispatch C>H; C>T copy T>HC; c>T copy T>H",
             "T>T copy T>H; T>T copy T>H",
             "C>C dispatch C>c b>T copy T>H",
+            "C>C dispatch C>HT flag T>HC; C>C dispatch C>H",
             "wait:A C>T copy T>H",
             "wait:C C>T copy T>H",
         ] {
@@ -279,6 +290,8 @@ mod tests {
             ),
             ("C>C dispatch", "from dispatch to the host"),
             ("C>C dispatch C>A", "from dispatch to the host"),
+            ("C>C dispatch C>T flag T>HC", "a flag is set"),
+            ("C>T copy flag T>HC", "a flag is set"),
             ("C>T copy C>H", "from copy to the host"),
         ] {
             let fault = check(script).expect_err(script);

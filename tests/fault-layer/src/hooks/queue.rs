@@ -71,7 +71,9 @@ fn check(device: &Device, batch: &mut Batch) -> Result<(), String> {
     for commands in &batch.commands {
         let recording = recordings.get(commands);
         let recording = recording.ok_or("a command buffer is submitted with no new recording")?;
-        history.submit(&recording.steps)?;
+        // With no semaphore, only a flag in host memory can tell the host that a batch is done.
+        let ends_in_flag = batch.signals.is_empty() && batch.commands.last() == Some(commands);
+        history.submit(&recording.steps, ends_in_flag)?;
         if recording.is_submitted_once {
             recordings.remove(commands);
         }
