@@ -9,6 +9,12 @@ use crate::log::log;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crate::sync::{Condvar, Mutex};
 
+/// How long a wait polls. A GPU's answer often comes sooner than a sleeping thread would wake.
+pub(crate) const SPIN_TIME: Duration = Duration::from_micros(1000);
+/// How long it then polls between naps, before it sleeps in the driver. The driver can wake it half
+/// a millisecond late, which matters for work this short.
+pub(crate) const NAP_TIME: Duration = Duration::from_millis(50);
+pub(crate) const NAP: Duration = Duration::from_micros(20);
 /// How long a wait sleeps before it looks for a loss.
 pub(crate) const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 

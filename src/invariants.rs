@@ -34,7 +34,7 @@
 //! | A managed allocation | The same, under the managed table's lock | Its recorded uses are done too | `ManagedMemory::free` |
 //! | An evicted replica | Taking it out of the table, whose lock a use holds from look-up to commit | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
 //! | A registration | Taking it out of the address map, marking it for launches that have looked it up, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
-//! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the CPU's part of the copy | `ResolvedCommand::wait_until` |
+//! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the copy | `ResolvedCommand::wait_until` |
 //!
 //! A freed block waits in its pool with the set as its fence. The stream that freed device memory
 //! may have it again at once, since that stream's later work comes after the fence anyway. A chunk
@@ -42,9 +42,9 @@
 //!
 //! The compiler cannot see these rules, so code asserts them with `unsafe` where it makes a
 //! `CopyOp`: in `EnqueueGuard::try_small_copy`, `ResolvedCommand::push` and `managed/migration.rs`.
-//! The routes take a `CopyOp` as proof. A launch keeps rule 1 in `LaunchRanges::enqueue`; it counts
-//! as a use of all memory but managed, listed or not, and its kernel is trusted to touch only what
-//! is live.
+//! The routes take a `CopyOp` as proof. A launch keeps rule 1 in `LaunchRanges::enqueue`. Unless its
+//! kernel has `VKF_KERNEL_ONLY_RANGES`, it counts as a use of all memory but managed, listed or not.
+//! Its kernel is trusted to touch only what is live.
 //!
 //! When a context is lost, its pending work is never done, so no fence passes and waits end early.
 //! What keeps memory safe then is that `ContextResources::check` reports the loss only once every
@@ -59,17 +59,12 @@ use crate::sync::thread_local;
 /// The locks, in the order in which they are taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rank {
-    /// The right to run a caller's stream. It comes first because the stream's callbacks run under
-    /// it, and may make any call that does not wait. Other threads only try it.
-    StreamSubmitter,
     /// One entry of a handle table. The small-copy path runs under it.
     HandleSlot,
     /// A handle table's list of free entries.
     FreeHandles,
     /// The one call of a context that is making room for memory.
     MakingRoom,
-    /// The right to run one of the library's own streams, which have no callbacks.
-    InternalSubmitter,
     /// All state of a context's managed memory.
     ManagedTable,
     /// The one call that is getting a chunk from the driver for a pool.
@@ -80,13 +75,17 @@ pub enum Rank {
     Pool,
     /// The library's own streams that are not lent out.
     IdleStreams,
+    /// The planner and the submissions in flight: the right to make a pass.
+    Scheduler,
     /// The list of a context's streams.
     StreamList,
     /// A stream's backlog and look-up cache: the lock of `EnqueueGuard`.
     Enqueue,
     /// An event's latest record.
     Event,
-    /// A stream's submissions in flight.
+    /// The scheduler's threads, with the streams and tasks that are handed to them.
+    Threads,
+    /// The earliest operation of a stream for which a caller sleeps.
     Progress,
     /// A context's chunks and registrations, by address.
     AddressMap,
@@ -96,7 +95,7 @@ pub enum Rank {
     SpareTables,
     /// The first thread to report a loss, which waits for activities and devices.
     LossReport,
-    /// The making of a device's shaders and first batches.
+    /// The making of a device's shaders, or of its first batches.
     DeviceSetup,
     /// The making of a registration's import as one piece.
     WholeImport,

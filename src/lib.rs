@@ -36,5 +36,6 @@ mod sync;
 mod testing;
 mod trace;
 mod transfer;
+mod tune;
 mod vulkan;
 mod workers;

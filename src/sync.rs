@@ -75,6 +75,23 @@ impl<T> Mutex<T> {
         let rank = HeldRank::note(self.0);
         Some(Guard { inner, rank })
     }
+
+    /// Spins for up to `time` to get the lock.
+    pub fn try_lock_for(&self, time: Duration) -> Option<MutexGuard<'_, T>> {
+        let mut guard = None;
+        spin(time, || {
+            guard = self.try_lock();
+            guard.is_some()
+        });
+        guard
+    }
+
+    /// As `lock`, for a lock that is seldom held for longer than `time`.
+    #[track_caller]
+    pub fn lock_after_spinning(&self, time: Duration) -> MutexGuard<'_, T> {
+        drop(HeldRank::check_and_note(self.0));
+        self.try_lock_for(time).unwrap_or_else(|| self.lock())
+    }
 }
 
 /// A readers-writer lock with a rank. Reading counts as holding it, since a waiting writer blocks
@@ -143,6 +160,21 @@ impl Condvar {
         Guard { inner, rank }
     }
 
+    /// As `wait_for`, where nobody need notify. Shuttle has no timeouts, so there it only yields.
+    pub fn nap<'a, T>(
+        &self,
+        mutex: &'a Mutex<T>,
+        guard: MutexGuard<'a, T>,
+        time: Duration,
+    ) -> MutexGuard<'a, T> {
+        if cfg!(all(test, feature = "shuttle")) {
+            drop(guard);
+            threads::yield_now();
+            return mutex.lock();
+        }
+        self.wait_for(guard, time)
+    }
+
     pub fn notify_one(&self) {
         self.0.notify_one();
     }
@@ -157,18 +189,18 @@ mod threads {
     use std::time::{Duration, Instant};
 
     pub use crate::os::process::spawn;
-    pub use std::thread::JoinHandle;
+    pub use std::thread::{JoinHandle, yield_now};
     pub use std::thread_local;
 
     /// Polls `ready` for up to `time`, which is quicker than being woken.
     pub fn spin(time: Duration, mut ready: impl FnMut() -> bool) -> bool {
         /// After this long, other threads get the CPU between polls.
         const SELFISH: Duration = Duration::from_micros(50);
-        let start = Instant::now();
+        let mut start = None;
         while !ready() {
-            match start.elapsed() {
+            match start.get_or_insert_with(Instant::now).elapsed() {
                 spent if spent >= time => return false,
-                spent if spent >= SELFISH => std::thread::yield_now(),
+                spent if spent >= SELFISH => yield_now(),
                 _ => std::hint::spin_loop(),
             }
         }
@@ -178,7 +210,7 @@ mod threads {
 
 #[cfg(all(test, feature = "shuttle"))]
 mod threads {
-    pub use shuttle::thread::JoinHandle;
+    pub use shuttle::thread::{JoinHandle, yield_now};
     pub use shuttle::thread_local;
 
     pub fn spawn(

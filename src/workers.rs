@@ -94,11 +94,7 @@ impl Workers {
         if helpers == 0 {
             return body(WorkerRole::Caller);
         }
-        let job = Arc::new(Job {
-            body: Box::new(body),
-            helpers: AtomicU64::new(0),
-            failure: Mutex::new(Rank::JobResults, None),
-        });
+        let job = Job::new(body);
         self.post(&job, helpers);
         job.run(WorkerRole::Caller);
 
@@ -109,6 +105,11 @@ impl Workers {
         }
         drop(state);
         job.failure.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Has a worker run `body`, if one is allowed and gets to it before `close`.
+    pub fn start(&self, body: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        self.post(&Job::new(move |_| body()), 1.min(self.limit - 1));
     }
 
     /// Calls `body` once with each number below `count`.
@@ -155,6 +156,14 @@ impl Workers {
 }
 
 impl Job {
+    fn new(body: impl Fn(WorkerRole) -> Result<()> + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            body: Box::new(body),
+            helpers: AtomicU64::new(0),
+            failure: Mutex::new(Rank::JobResults, None),
+        })
+    }
+
     fn run(&self, role: WorkerRole) {
         if let Err(error) = contain(|| (self.body)(role)) {
             self.failure.lock().get_or_insert(error);

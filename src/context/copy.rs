@@ -62,7 +62,7 @@ impl Context {
                 .wait()?;
             let stream = self.streams.borrow_internal(device)?;
             drop(self.push_command(&stream, command)?);
-            stream.run_to_end()
+            stream.synchronize()
         })
     }
 

@@ -80,6 +80,7 @@ impl Context {
             trace,
         );
         let streams = Arc::new(Streams::new(resources.clone(), settings.sync));
+        resources.prepare_shaders();
         let heap = Heap::new(resources.clone(), streams.clone());
         Ok(Self::from_parts(resources, streams, heap))
     }

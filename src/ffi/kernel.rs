@@ -43,6 +43,7 @@ pub unsafe extern "C" fn vkf_kernel_create(
                     "constants",
                 )?,
                 name: pointers::text(desc.name),
+                touches_only_ranges: desc.flags & VKF_KERNEL_ONLY_RANGES != 0,
             };
             (Out::new(out, "out")?, source)
         };

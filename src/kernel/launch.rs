@@ -9,7 +9,7 @@ use super::arguments::Arguments;
 use super::inspect::{self, Abilities};
 use super::ranges::{LaunchRanges, LaunchTarget};
 use crate::error::{Result, invalid};
-use crate::schedule::{Launch, NativeCommands, Work};
+use crate::schedule::{DeviceKernel, Launch, NativeCommands, Work};
 use crate::transfer::ContextResources;
 use crate::vulkan::{Device, Pipeline};
 
@@ -19,14 +19,16 @@ pub struct KernelSource<'a> {
     pub entry_point: &'a CStr,
     pub constants: &'a [VkfConstant],
     pub name: Option<&'a CStr>,
+    /// `VKF_KERNEL_ONLY_RANGES`.
+    pub touches_only_ranges: bool,
 }
 
 /// What a `VkfKernel` stands for: an entry point, compiled for every device of its context.
 pub struct Kernel {
     resources: Arc<ContextResources>,
-    name: Arc<str>,
+    touches_only_ranges: bool,
     /// By device.
-    pipelines: Vec<Arc<Pipeline>>,
+    compiled: Vec<Arc<DeviceKernel>>,
 }
 
 fn abilities_of(device: &Device) -> Abilities {
@@ -51,16 +53,19 @@ impl Kernel {
             entry_point,
             constants,
             name,
+            touches_only_ranges,
         } = source;
+        let name: Arc<str> = name.unwrap_or(entry_point).to_string_lossy().into();
         let compile = |device: &Arc<Device>| {
             let words = inspect::check(spirv, entry_point, constants, &abilities_of(device))?;
             // SAFETY: it has passed the checks for this device, and is trusted beyond them.
-            unsafe { Pipeline::new(device, &words, entry_point, constants) }.map(Arc::new)
+            let pipeline = unsafe { Pipeline::new(device, &words, entry_point, constants) }?;
+            Ok(DeviceKernel::new(pipeline, name.clone()))
         };
         let devices = &resources.factory.devices;
         Ok(Self {
-            pipelines: resources.unless_lost(|| devices.iter().map(compile).collect())?,
-            name: name.unwrap_or(entry_point).to_string_lossy().into(),
+            compiled: resources.unless_lost(|| devices.iter().map(compile).collect())?,
+            touches_only_ranges,
             resources: resources.clone(),
         })
     }
@@ -97,10 +102,11 @@ impl Kernel {
             if groups.contains(&0) {
                 return Ok(());
             }
-            ranges.enqueue(arguments, |arguments| {
-                let (pipeline, name) = (self.pipelines[device].clone(), self.name.clone());
+            ranges.enqueue(arguments, |arguments, uses| {
+                let (kernel, args) = (self.compiled[device].clone(), arguments.into_bytes());
+                let uses = self.touches_only_ranges.then_some(uses);
                 // SAFETY: the counts were checked above, and the arguments are padded to the limit.
-                let launch = unsafe { Launch::new(pipeline, name, groups, arguments.into_bytes()) };
+                let launch = unsafe { Launch::new(kernel, groups, args, uses) };
                 Work::Launch(Box::new(launch))
             })
         })
@@ -119,6 +125,6 @@ pub fn record_native(
     resources.unless_lost(|| {
         let ranges = LaunchRanges::resolve(target, ranges)?;
         let commands = NativeCommands::record(&resources.devices[device].device, record)?;
-        ranges.enqueue(arguments, |_| Work::Native(Box::new(commands)))
+        ranges.enqueue(arguments, |_, _| Work::Native(Box::new(commands)))
     })
 }

@@ -1,5 +1,6 @@
 //! The ranges that a launch lists: finding their device addresses, and enqueueing work with them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -11,6 +12,10 @@ use crate::managed::{Access, ManagedGuard, ManagedMemory, ReplicaNeed};
 use crate::memory::{AddressMap, DeviceRange};
 use crate::schedule::Work;
 use crate::stream::{Stream, WaitUntil};
+use crate::transfer::demand::MemoryUse;
+
+/// The memory of a launch's ranges.
+type RangeUses = SmallVec<[MemoryUse; 2]>;
 
 /// The stream that a launch goes to, and the memory of that stream's context.
 #[derive(Clone, Copy)]
@@ -52,11 +57,12 @@ impl<'a> LaunchRanges<'a> {
         })
     }
 
-    /// Enqueues the work that `make` builds from the arguments, once those have the addresses.
+    /// Enqueues the work that `make` builds from the arguments, once those have the addresses, and
+    /// from the ranges' memory.
     pub fn enqueue(
         mut self,
         mut arguments: Arguments,
-        make: impl FnOnce(Arguments) -> Work,
+        make: impl FnOnce(Arguments, RangeUses) -> Work,
     ) -> Result<()> {
         let LaunchTarget {
             stream, managed, ..
@@ -69,15 +75,15 @@ impl<'a> LaunchRanges<'a> {
         let allocations: Vec<_> = allocations.collect();
         let guard = if allocations.is_empty() {
             let mut guard = stream.enter()?;
-            self.set_addresses(&mut arguments, None)?;
-            guard.push_work(make(arguments));
+            let uses = self.set_addresses(&mut arguments, None)?;
+            guard.push_work(make(arguments, uses));
             guard
         } else {
             let need = ReplicaNeed::UnlessHeld;
             let mut guard = managed.begin(stream, stream.device, allocations, need)?;
-            self.set_addresses(&mut arguments, Some(&mut guard))?;
+            let uses = self.set_addresses(&mut arguments, Some(&mut guard))?;
             guard.commit("launch", |guard| {
-                guard.push_work(make(arguments));
+                guard.push_work(make(arguments, uses));
                 Ok(())
             })?
         };
@@ -91,7 +97,8 @@ impl<'a> LaunchRanges<'a> {
         &mut self,
         arguments: &mut Arguments,
         mut managed: Option<&mut ManagedGuard>,
-    ) -> Result<()> {
+    ) -> Result<RangeUses> {
+        let mut uses = RangeUses::new();
         let device = self.target.stream.device;
         let ranges = std::iter::zip(self.listed, self.resolved.drain(..)).enumerate();
         for (index, (listed, (mut range, access))) in ranges {
@@ -101,11 +108,20 @@ impl<'a> LaunchRanges<'a> {
                 range = self.target.resolve(index, listed)?.0;
             }
             let (pointer, size) = (listed.ptr as u64, listed.size as u64);
+            let mut add_use = |keys: Range<u64>| {
+                let writes = access.writes();
+                uses.extend((!keys.is_empty()).then_some(MemoryUse { keys, writes }));
+            };
             let view = match (range, &mut managed) {
-                (DeviceRange::Fixed(view, _), _) => view,
+                (DeviceRange::Fixed(view, backing), _) => {
+                    backing.list_keys(pointer..pointer + size, add_use);
+                    view
+                }
                 (DeviceRange::Managed(allocation), Some(managed)) => {
                     let segment = managed.use_range(allocation.base, pointer, size, access);
-                    segment.place(device).view.ok_or_else(|| {
+                    let place = segment.place(device);
+                    add_use(place.key..place.key + size);
+                    place.view.ok_or_else(|| {
                         out_of_memory!(
                             "range {index}: device {device} has no room for {} managed bytes while a stream callback holds up earlier work",
                             allocation.size
@@ -120,6 +136,6 @@ impl<'a> LaunchRanges<'a> {
             };
             arguments.set_address(listed, view.address);
         }
-        Ok(())
+        Ok(uses)
     }
 }

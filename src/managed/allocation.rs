@@ -185,7 +185,7 @@ fn reserve_migrations(
     device: usize,
 ) -> Result<Option<LeaseReservation>> {
     let on_device = &resources.devices[device];
-    on_device.reserve_commands()?;
+    on_device.reserve_copies()?;
     let may_be_staged = resources.devices.len() > 1 || host.view(device).is_none();
     may_be_staged
         .then(|| on_device.reserve_staging())

@@ -58,7 +58,7 @@ impl ManagedMemory {
             Debug,
             "evicting {size} bytes at {pointer:#x} from device {device}; {dirty_bytes} go back to the host"
         );
-        stream.run_to_end()?;
+        stream.synchronize()?;
         users.wait().map(|()| RetryAdvice::TryAgain)
     }
 }

@@ -1,5 +1,6 @@
 //! How a device's kernels reach a range of the caller's pointers.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::map::{AddressMap, Allocation, Lookup, WeakAllocation};
@@ -21,6 +22,21 @@ pub enum Backing {
     Nothing,
     Allocation(WeakAllocation),
     Registration(Weak<Registration>),
+}
+
+impl Backing {
+    /// Calls `add` with the keys, as in `Place`, that other work may have for some of its bytes.
+    pub fn list_keys(&self, range: Range<u64>, mut add: impl FnMut(Range<u64>)) {
+        let registration = match self {
+            Self::Registration(registration) => registration.upgrade(),
+            _ => None,
+        };
+        match registration {
+            Some(registration) => registration.keys_of(range).for_each(add),
+            // An allocation's keys are its pointers.
+            None => add(range),
+        }
+    }
 }
 
 impl DeviceRange {

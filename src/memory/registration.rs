@@ -124,18 +124,22 @@ impl Registration {
 
     /// The keys, as in `Place`, that pending work may have for its bytes. They are in no order.
     pub fn keys(&self) -> Vec<Range<u64>> {
-        let aliases = self.parts.iter().filter_map(|part| {
+        self.keys_of(self.range.clone()).collect()
+    }
+
+    /// As `keys`, for some of its bytes.
+    pub(super) fn keys_of(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let Range { start, end } = range;
+        let aliases = self.parts.iter().filter_map(move |part| {
             let storage = part
                 .storage
                 .as_ref()
                 .filter(|storage| storage.key != storage.pointer)?;
             let key = |address: u64| storage.key + (address - storage.pointer);
-            Some(
-                key(self.range.start.max(part.pages.start))
-                    ..key(self.range.end.min(part.pages.end)),
-            )
+            let (start, end) = (start.max(part.pages.start), end.min(part.pages.end));
+            (start < end).then(|| key(start)..key(end))
         });
-        aliases.chain([self.range.clone()]).collect()
+        aliases.chain([range])
     }
 
     /// How a device reaches some of the range as one piece.

@@ -1,5 +1,11 @@
-//! The work that a stream hands to its device, and how each kind of it is recorded.
+//! Getting work onto the devices' queues: the planner, which is pure, and what submits its plans.
 
+mod estimate;
+mod launch;
+pub mod planner;
+mod submitter;
 mod work;
 
-pub use work::{Launch, NativeCommands, Work};
+pub use launch::{DeviceKernel, Launch};
+pub use submitter::{Submitter, run_alone};
+pub use work::{NativeCommands, Work};

@@ -1,58 +1,34 @@
-//! Everything that a stream can run but waits and callbacks.
+//! Everything that a stream hands to a device.
 
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use super::estimate::UNKNOWN_TIME;
+use super::launch::Launch;
+use super::planner::DeviceWork;
 use crate::error::Result;
 use crate::trace::Span;
-use crate::transfer::{ContextResources, GatherTable, SingleCopy, Submitter, gather};
-use crate::vulkan::{CommandBuffer, Device, Pipeline, QueueKind, Timestamp};
+use crate::transfer::demand::{Demand, DemandKind, MemoryUse};
+use crate::transfer::{
+    CommandBatch, ContextResources, DeviceResources, GatherTable, SingleCopy, gather,
+};
+use crate::vulkan::{CommandBuffer, Device, Timestamp};
 
-/// One entry of a stream's backlog that a device or the CPU works on.
+/// What goes into one submission, and has no part in another.
 pub enum Work {
-    Gather(GatherTable),
-    Copy(Box<SingleCopy>),
+    Gather(Box<GatherTable>),
+    /// With the index of a piece.
+    Copy(Arc<SingleCopy>, u64),
     Launch(Box<Launch>),
     Native(Box<NativeCommands>),
     Timestamp(Arc<Timestamp>),
 }
 
-/// A dispatch of one of the caller's kernels.
-pub struct Launch {
-    pipeline: Arc<Pipeline>,
-    name: Arc<str>,
-    groups: [u32; 3],
-    args: SmallVec<[u8; 256]>,
-}
-
 /// A command buffer that the caller's own code has recorded.
 pub struct NativeCommands {
     device: usize,
-    commands: CommandBuffer,
-}
-
-impl Launch {
-    /// `name` is for the trace.
-    ///
-    /// # Safety
-    /// The size of `args` is a multiple of four. It and `groups` are within the limits of the
-    /// pipeline's device.
-    pub unsafe fn new(
-        pipeline: Arc<Pipeline>,
-        name: Arc<str>,
-        groups: [u32; 3],
-        args: SmallVec<[u8; 256]>,
-    ) -> Self {
-        Self {
-            pipeline,
-            name,
-            groups,
-            args,
-        }
-    }
+    pub(super) commands: CommandBuffer,
 }
 
 impl NativeCommands {
@@ -67,53 +43,79 @@ impl NativeCommands {
     }
 }
 
+impl DeviceWork for Work {
+    fn demand(&self) -> Demand {
+        match self {
+            Self::Gather(table) => gather::demand(table),
+            Self::Copy(copy, piece) => copy.demand(*piece),
+            Self::Launch(launch) => launch.demand(),
+            Self::Native(native) => Demand {
+                is_alone: true,
+                ..Demand::new(native.device, DemandKind::Kernel, UNKNOWN_TIME)
+            },
+            Self::Timestamp(stamp) => Demand::new(stamp.device(), DemandKind::Compute, 0),
+        }
+    }
+
+    fn list_uses(&self, uses: &mut Vec<MemoryUse>) -> bool {
+        match self {
+            Self::Gather(table) if gather::may_overlap(table) => uses.extend(table.uses()),
+            Self::Copy(copy, piece) => uses.extend(copy.uses(Some(*piece))),
+            Self::Launch(launch) => match &launch.uses {
+                Some(listed) => uses.extend_from_slice(listed),
+                None => return false,
+            },
+            _ => return false,
+        }
+        true
+    }
+}
+
 impl Work {
-    /// Records its commands, and does whatever part is the CPU's.
+    /// The next piece of the same copy or set, if there is one.
+    pub fn next_piece(&self) -> Option<Self> {
+        match self {
+            Self::Copy(copy, piece) if Some(piece + 1) < copy.piece_count() => {
+                Some(Self::Copy(copy.clone(), piece + 1))
+            }
+            _ => None,
+        }
+    }
+
+    /// Records anything but native commands.
     ///
     /// # Safety
-    /// It runs once. It, or what `retire` leaves of it, is then kept until its commands are done.
-    pub unsafe fn run(&self, submitter: &mut Submitter) -> Result<()> {
+    /// The batch is of the device that it demands, for a queue and with the scratch room that it
+    /// can use. The caller has an `Activity`, and keeps the work until its commands are done.
+    pub(super) unsafe fn record(&self, on_device: &DeviceResources, batch: &mut CommandBatch) {
         match self {
-            Self::Gather(table) => gather::run(submitter, table)?,
-            Self::Copy(copy) => copy.run(submitter)?,
+            Self::Gather(table) => gather::record(table, on_device, batch),
+            Self::Copy(copy, piece) => copy.record(*piece, on_device, batch),
+            // SAFETY: by this function's contract.
+            Self::Launch(launch) => unsafe { launch.record(&mut batch.commands) },
+            // SAFETY: by this function's contract.
+            Self::Timestamp(stamp) => unsafe { batch.commands.timestamp(stamp) },
+            Self::Native(_) => unreachable!("native commands are recorded already"),
+        }
+    }
+
+    /// Drops work that is done, but for what later work can use again.
+    pub(super) fn recycle(self, resources: &ContextResources) {
+        if let Self::Gather(table) = self {
+            table.recycle(&resources.spare_tables);
+        }
+    }
+
+    /// Whether it, or another piece of its operation, may touch a byte with one of these keys.
+    pub fn touches(&self, keys: &[Range<u64>]) -> bool {
+        let is_among = |used: MemoryUse| keys.iter().any(|keys| used.touches(keys));
+        match self {
+            Self::Gather(table) => table.uses().any(is_among),
+            Self::Copy(copy, _) => copy.uses(None).any(is_among),
             Self::Launch(launch) => {
-                let batch = submitter.batch_for(launch.pipeline.device(), QueueKind::Compute, 0)?;
-                let commands = &mut batch.commands;
-                // SAFETY: by the contracts of this function and of `Launch::new`. Kernels are
-                // trusted with their memory.
-                unsafe { commands.dispatch(&launch.pipeline, &launch.args, launch.groups) };
+                (launch.uses.as_ref()).is_none_or(|uses| uses.iter().cloned().any(is_among))
             }
-            // SAFETY: the commands are ended and for a compute queue, and the caller keeps them.
-            Self::Native(native) => unsafe { submitter.submit(native.device, &native.commands)? },
-            Self::Timestamp(stamp) => {
-                let batch = submitter.batch_for(stamp.device(), QueueKind::Compute, 0)?;
-                // SAFETY: the batch is for the stamp's device, and the caller keeps the stamp.
-                unsafe { batch.commands.timestamp(stamp) };
-            }
-        }
-        Ok(())
-    }
-
-    /// Drops work that has run, unless it holds Vulkan objects that must outlast its commands.
-    pub fn retire(self, resources: &ContextResources) -> Option<Self> {
-        match self {
-            Self::Gather(table) => table.recycle(&resources.spare_tables),
-            Self::Copy(_) => {}
-            kept => return Some(kept),
-        }
-        None
-    }
-
-    /// Whether it may touch a byte with one of these keys, as in `Place`. Kernels may touch any.
-    pub fn uses(&self, keys: &[Range<u64>]) -> bool {
-        let is_among = |used: Range<u64>| {
-            keys.iter()
-                .any(|keys| keys.start < used.end && used.start < keys.end)
-        };
-        match self {
-            Self::Gather(table) => table.keys().any(is_among),
-            Self::Copy(copy) => copy.keys().any(is_among),
-            Self::Launch(_) | Self::Native(_) => true,
+            Self::Native(_) => true,
             Self::Timestamp(_) => false,
         }
     }
@@ -122,8 +124,8 @@ impl Work {
     pub fn spans(&self) -> Vec<Span<'_>> {
         match self {
             Self::Gather(table) => table.spans().collect(),
-            Self::Copy(copy) => vec![copy.span()],
-            Self::Launch(launch) => vec![Span::named(&launch.name)],
+            Self::Copy(copy, _) => vec![copy.span()],
+            Self::Launch(launch) => vec![Span::named(launch.name())],
             Self::Native(_) => vec![Span::named("native commands")],
             Self::Timestamp(_) => vec![Span::named("timestamp")],
         }

@@ -1,17 +1,20 @@
-//! A stream's operations that nobody has begun to run.
+//! A stream's operations that the scheduler has not yet taken.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::StreamPoint;
 use super::callback::Callback;
+use super::task::HostWork;
 use crate::error::{Result, out_of_memory};
 use crate::schedule::Work;
+use crate::schedule::planner::Boundary;
 use crate::transfer::route::Route;
 use crate::transfer::{ContextResources, CopyOp, GatherTable, SingleCopy};
 
-/// The most entries that one step takes.
-const MAX_STEP: usize = 256;
+/// An empty backlog keeps room for at most this many entries.
+const KEPT_CAPACITY: usize = 1024;
 
 /// The counters of what a stream has copied and set.
 #[derive(Clone, Copy, Default)]
@@ -23,26 +26,18 @@ pub struct TrafficStats {
 }
 
 /// What an entry of the backlog does.
-enum Operation {
+pub(super) enum Operation {
     Work(Work),
+    Host(HostWork),
     Wait(StreamPoint),
-    Callback(Callback),
 }
 
 /// One operation, or a gather table of several.
-struct BacklogEntry {
-    operation: Operation,
+pub(super) struct BacklogEntry {
+    pub operation: Operation,
     /// The number of its last operation; each row of a gather table counts as one.
-    number: u64,
-    /// An event is recorded here, so later work goes into another submission.
-    ends_submission: bool,
-}
-
-/// What to run next: a run of work that is submitted together, or one blocker.
-pub enum NextStep {
-    Work(Vec<Work>),
-    Wait(StreamPoint),
-    Callback(Callback),
+    pub number: u64,
+    pub boundary: Boundary,
 }
 
 /// A wait or a callback: an operation that can hold its stream up for any length of time.
@@ -58,19 +53,15 @@ pub struct Checkpoint {
     traffic: TrafficStats,
 }
 
-/// A stream's operations that nobody has begun to run, in order, and their numbering.
+/// A stream's operations that the scheduler has not yet taken, in order, and their numbering.
 #[derive(Default)]
 pub struct Backlog {
     entries: VecDeque<BacklogEntry>,
-    /// The waits and callbacks that are not over, one that is being run included.
+    /// The waits and callbacks that may not be over, those that have been taken included.
     pub blockers: VecDeque<Blocker>,
     pub traffic: TrafficStats,
     /// The number of the last operation enqueued.
     pub last: u64,
-    /// The number of the last operation taken.
-    pub taken: u64,
-    /// The number of the last `Work` taken.
-    taken_work: u64,
 }
 
 impl TrafficStats {
@@ -103,7 +94,7 @@ impl Backlog {
         self.entries.push_back(BacklogEntry {
             operation,
             number: self.last,
-            ends_submission: false,
+            boundary: Boundary::None,
         });
     }
 
@@ -117,7 +108,7 @@ impl Backlog {
     }
 
     pub fn push_callback(&mut self, callback: Callback) {
-        self.push(Operation::Callback(callback));
+        self.push(Operation::Host(HostWork::Callback(callback)));
         self.push_blocker(None);
     }
 
@@ -131,29 +122,30 @@ impl Backlog {
     /// Chooses the op's route, and reserves what it needs. A failure leaves the backlog as it was.
     pub fn push_op(&mut self, resources: &ContextResources, op: &CopyOp) -> Result<()> {
         let on_device = op.device().map(|device| &resources.devices[device]);
-        on_device.map_or(Ok(()), |on_device| on_device.reserve_commands())?;
+        on_device.map_or(Ok(()), |on_device| on_device.reserve_copies())?;
         let has_shaders = on_device.is_some_and(|on_device| on_device.has_shaders());
         let route = op.route(has_shaders);
-        let work = match op.device() {
+        let operation = match op.device() {
             Some(device) if GatherTable::can_hold(op, route, has_shaders) => {
                 if self.join_open_table(op, route, device)? {
                     return Ok(());
                 }
-                Work::Gather(GatherTable::new(
-                    &resources.spare_tables,
-                    op,
-                    route,
-                    device,
-                )?)
+                let table = GatherTable::new(&resources.spare_tables, op, route, device)?;
+                Operation::Work(Work::Gather(Box::new(table)))
             }
-            _ => Work::Copy(Box::new(SingleCopy::new(resources, op, route)?)),
+            _ => match SingleCopy::new(resources, op, route)? {
+                copy if copy.piece_count().is_some() => {
+                    Operation::Work(Work::Copy(Arc::new(copy), 0))
+                }
+                copy => Operation::Host(HostWork::Copy(Box::new(copy))),
+            },
         };
         // Captures can use memory up, and the backlog's growth may be the first to find none.
         self.entries.try_reserve(1).map_err(|_| {
             let size = op.volume().bytes();
             out_of_memory!("no memory is left to enqueue a copy or set of {size} bytes")
         })?;
-        self.push_work(work);
+        self.push(operation);
         self.traffic.count(op, route);
         Ok(())
     }
@@ -165,8 +157,8 @@ impl Backlog {
             Some(BacklogEntry {
                 operation: Operation::Work(Work::Gather(table)),
                 number,
-                ends_submission: false,
-            }) if table.accepts(device, route, op.cause) => {
+                boundary: Boundary::None,
+            }) if table.accepts(op, route, device) => {
                 table.push(op)?;
                 self.last += 1;
                 *number = self.last;
@@ -178,10 +170,23 @@ impl Backlog {
     }
 
     /// Keeps later work out of the submission of the work so far, which can then complete without
-    /// it. With an empty backlog that holds already, since each step ends with a submission.
+    /// it. With an empty backlog that holds already, since what has been taken is submitted
+    /// before any more is.
     pub fn end_submission(&mut self) {
         if let Some(entry) = self.entries.back_mut() {
-            entry.ends_submission = true;
+            entry.boundary = Boundary::ForHost;
+        }
+    }
+
+    /// Notes that an event at this operation is for another stream, and so hardly for the host.
+    pub fn note_awaited_by_stream(&mut self, number: u64) {
+        let index = self.entries.partition_point(|entry| entry.number < number);
+        if let Some(entry) = self
+            .entries
+            .get_mut(index)
+            .filter(|entry| entry.number == number)
+        {
+            entry.boundary = entry.boundary.min(Boundary::ForStream);
         }
     }
 
@@ -211,50 +216,53 @@ impl Backlog {
         (self.last, self.traffic) = (checkpoint.last, checkpoint.traffic);
     }
 
-    /// Takes the next step, and gives the number of its last operation. `None` once `limit` has
-    /// been taken, and at a callback unless `takes_callbacks`.
-    pub fn take(&mut self, limit: u64, takes_callbacks: bool) -> Option<(NextStep, u64)> {
-        let mut works = Vec::new();
-        while self.taken < limit && works.len() < MAX_STEP {
-            let is_next = |entry: &BacklogEntry| match entry.operation {
-                Operation::Work(_) => true,
-                Operation::Wait(_) => works.is_empty(),
-                Operation::Callback(_) => works.is_empty() && takes_callbacks,
-            };
-            if !self.entries.front().is_some_and(is_next) {
-                break;
-            }
-            let entry = self.entries.pop_front()?;
-            self.taken = entry.number;
-            match entry.operation {
-                Operation::Work(work) => works.push(work),
-                Operation::Wait(point) => return Some((NextStep::Wait(point), self.taken)),
-                Operation::Callback(callback) => {
-                    return Some((NextStep::Callback(callback), self.taken));
-                }
-            }
-            self.taken_work = self.taken;
-            if entry.ends_submission {
-                break;
-            }
+    /// Takes the next entry. Unless `is_whole`, a device's copy or set comes a piece at a time, and
+    /// all but the last have the number of the operation before it.
+    pub(super) fn take(&mut self, is_whole: bool) -> Option<BacklogEntry> {
+        let entry = self.entries.front_mut()?;
+        if let (Operation::Work(work), false) = (&mut entry.operation, is_whole)
+            && let Some(next) = work.next_piece()
+        {
+            return Some(BacklogEntry {
+                operation: Operation::Work(std::mem::replace(work, next)),
+                number: entry.number - 1,
+                boundary: Boundary::None,
+            });
         }
-        (!works.is_empty()).then_some((NextStep::Work(works), self.taken))
+        let entry = self.entries.pop_front();
+        if self.entries.is_empty() {
+            self.entries.shrink_to(KEPT_CAPACITY);
+        }
+        entry
     }
 
-    /// The last operation that may touch a byte with one of these keys. All work that has been
-    /// taken counts, since it can no longer be searched; no blocker is left before it, so it ends
-    /// soon.
+    /// Forgets the waits and callbacks up to an operation, which are over.
+    pub fn forget_blockers(&mut self, number: u64) {
+        let count = self
+            .blockers
+            .partition_point(|blocker| blocker.number <= number);
+        self.blockers.drain(..count);
+        if self.blockers.is_empty() {
+            self.blockers.shrink_to(KEPT_CAPACITY);
+        }
+    }
+
+    pub fn has_callbacks(&self) -> bool {
+        self.blockers
+            .iter()
+            .any(|blocker| blocker.awaited.is_none())
+    }
+
+    /// The last operation here that may touch a byte with one of these keys, or else 0.
     pub fn last_use(&self, keys: &[Range<u64>]) -> u64 {
-        let uses = |entry: &&BacklogEntry| matches!(&entry.operation, Operation::Work(work) if work.uses(keys));
+        let touches = |entry: &&BacklogEntry| match &entry.operation {
+            Operation::Work(work) => work.touches(keys),
+            Operation::Host(work) => work.touches(keys),
+            Operation::Wait(_) => false,
+        };
         self.entries
             .iter()
-            .rfind(uses)
-            .map_or(self.taken_work, |entry| entry.number)
-    }
-
-    /// Gives back the room that a long backlog took.
-    pub fn shrink(&mut self) {
-        self.entries.shrink_to(MAX_STEP);
-        self.blockers.shrink_to(MAX_STEP);
+            .rfind(touches)
+            .map_or(0, |entry| entry.number)
     }
 }

@@ -8,7 +8,6 @@ use vkferry_abi::VkfStatus;
 
 use super::{Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::error::{Result, failure};
-use crate::memory::Fence;
 use crate::sync;
 
 /// The caller's function, which is given the stream's status.
@@ -68,7 +67,7 @@ impl CallbackCheck {
     /// which must not wait at all, that means that the work is done.
     pub fn can_await(&mut self, work: &WaitSet) -> bool {
         match is_in_callback() {
-            true => work.is_done(),
+            true => work.is_known_done(),
             false => work.iter().all(|point| self.is_unheld(point)),
         }
     }

@@ -206,11 +206,7 @@ impl ResolvedCommand {
             return Ok(WaitUntil::Enqueued);
         }
         forbid_in_callback("a copy or set with pageable memory")?;
-        Ok(match self.is_one_op() {
-            true => WaitUntil::Issued,
-            // The device may do the registered parts, and the caller expects the whole to be over.
-            false => WaitUntil::Done,
-        })
+        Ok(WaitUntil::Done)
     }
 
     fn is_one_op(&self) -> bool {

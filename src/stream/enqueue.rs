@@ -20,6 +20,8 @@ use crate::transfer::route::{BULK, Route};
 const MAX_MAPPED_COPIES: u32 = 4;
 /// A longer mapped read is so slow that it uses up all of `MAX_MAPPED_COPIES`.
 const SHORT_READ: u64 = 512;
+/// Up to this size, capturing a source takes less time than flushing a mapped write.
+const SHORT_WRITE: u64 = 2 << 10;
 
 /// A stream, locked for enqueueing. Dropping it starts the work.
 pub struct EnqueueGuard<'a> {
@@ -48,8 +50,6 @@ impl EnqueueOptions {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WaitUntil {
     Enqueued,
-    /// The CPU has done its part, which is all that touches pageable memory.
-    Issued,
     Done,
 }
 
@@ -82,7 +82,6 @@ impl Stream {
     #[cold]
     fn enter_when_there_is_room(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         loop {
-            self.poll();
             let guard = self.lock()?;
             let Some(surplus) = guard.pending().checked_sub(VKF_MAX_PENDING.into()) else {
                 return Ok(guard);
@@ -214,7 +213,11 @@ impl EnqueueGuard<'_> {
         let route = (options.may_run_now && self.pending() == 0)
             .then(|| self.stream.resources.immediate_route_for(op));
         match route.flatten() {
-            Some(Route::Mapped) if self.state.mapped_copies >= MAX_MAPPED_COPIES => self.push(op),
+            Some(Route::Mapped)
+                if self.state.mapped_copies >= MAX_MAPPED_COPIES && !is_quicker_mapped(op) =>
+            {
+                self.push(op)
+            }
             Some(route) => {
                 self.run_now(op, route);
                 Ok(())
@@ -236,7 +239,8 @@ impl EnqueueGuard<'_> {
         }
         if route == Route::Mapped {
             let long_read = op.reads_a_device() && op.volume().width > SHORT_READ;
-            self.state.mapped_copies += if long_read { MAX_MAPPED_COPIES } else { 1 };
+            let cost = if long_read { MAX_MAPPED_COPIES } else { 1 };
+            self.state.mapped_copies = MAX_MAPPED_COPIES.min(self.state.mapped_copies + cost);
         }
         self.state.backlog.traffic.count(op, route);
     }
@@ -293,24 +297,29 @@ impl EnqueueGuard<'_> {
 
     fn unlock_and_wait(mut self, wait_until: WaitUntil) -> Result<()> {
         self.end_burst();
-        let (point, is_synchronous) = (self.record(), self.stream.is_synchronous);
+        let point = self.record();
         drop(self);
         match wait_until {
             // `VKFERRY_SYNC` must not make a call wait that a callback could then deadlock.
             WaitUntil::Enqueued if is_in_callback() => Ok(()),
             WaitUntil::Enqueued if !CallbackCheck::default().is_unheld(&point) => Ok(()),
-            WaitUntil::Issued if !is_synchronous => point.wait_until_issued(),
             _ => point.wait(),
         }
     }
 }
 
+/// Whether an op is quicker by the mapped route even in a burst. Otherwise the CPU would copy its
+/// bytes too, into or out of a buffer, and a download would wait for the device.
+fn is_quicker_mapped(op: &CopyOp) -> bool {
+    op.has_unpinned_side() && (op.reads_a_device() || op.volume().width > SHORT_WRITE)
+}
+
 impl Drop for EnqueueGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.state.is_asleep && !self.state.backlog.is_empty() {
-            self.state.is_asleep = false;
-            self.stream.wake_thread.notify_one();
+        if !self.state.is_listed && !self.state.backlog.is_empty() {
+            self.state.is_listed = true;
+            self.stream.scheduler.threads.list(self.stream);
         }
     }
 }

@@ -74,6 +74,16 @@ impl Event {
     pub fn make_stream_wait(&self, stream: &Arc<Stream>) -> Result<()> {
         self.check_context(&stream.resources)?;
         let latest = self.latest();
+        if let Some(EventRecord { point, .. }) = &latest
+            && point.stream.id != stream.id
+        {
+            point
+                .stream
+                .state
+                .lock()
+                .backlog
+                .note_awaited_by_stream(point.number);
+        }
         let mut guard = stream.enter()?;
         latest
             .iter()

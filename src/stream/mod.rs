@@ -1,9 +1,7 @@
 //! What the caller enqueues: streams, events, callbacks, and the commands that copy and set.
 //!
-//! A stream is a software queue whose operations are numbered from 1. Each is first *enqueued* in
-//! the backlog, then *issued*, when the CPU has done its part and submitted the rest, and then
-//! *done*. The stream's thread issues operations, and so does a caller that is waiting for them
-//! anyway. Completion is found by polling.
+//! A stream is a software queue whose operations are numbered from 1. Each is *enqueued* in the
+//! stream's backlog, *taken* from there by the context's scheduler, and at last *done*.
 
 mod backlog;
 mod callback;
@@ -12,9 +10,11 @@ mod enqueue;
 mod event;
 mod progress;
 mod registry;
-mod runner;
+mod scheduler;
 #[cfg(all(test, feature = "shuttle"))]
 mod schedules;
+mod task;
+mod threads;
 mod wait_set;
 
 use std::sync::Arc;
@@ -29,11 +29,11 @@ pub use wait_set::{StreamPoint, TimelinePoint, WaitSet};
 use crate::error::Result;
 use crate::invariants::Rank;
 use crate::memory::LookupCache;
-use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Condvar, Mutex};
-use crate::transfer::{ContextResources, Submitter};
+use crate::transfer::ContextResources;
 use backlog::Backlog;
-use progress::Progress;
+use scheduler::Scheduler;
 
 /// Whose stream it is, and whether calls without a stream wait for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,12 +41,13 @@ pub enum StreamKind {
     /// `vkf_mem_copy` and `vkf_mem_set` come after its work.
     Blocking,
     NonBlocking,
-    /// The library's own, for copies without a stream and for write-backs. It has no thread:
-    /// whoever borrows it runs it.
+    /// The library's own, for copies without a stream and for write-backs.
     Internal,
 }
 
-/// A sequence of operations for one device, and how far it has come.
+/// A sequence of operations for one device, and how far it has come. It is aligned so that
+/// different threads' streams share no cache line.
+#[repr(align(128))]
 pub struct Stream {
     /// Unique in the process.
     pub id: u64,
@@ -56,15 +57,13 @@ pub struct Stream {
     /// `VKFERRY_SYNC`: each call waits for what it has enqueued.
     is_synchronous: bool,
     state: Mutex<EnqueueState>,
-    /// Goes with `state`.
-    wake_thread: Condvar,
-    /// Whoever holds it runs the backlog.
-    submitter: Mutex<Submitter>,
-    progress: Mutex<Progress>,
-    /// Goes with `progress`.
-    issued_changed: Condvar,
-    /// Operations up to this one are done or on a hardware queue.
-    issued: AtomicU64,
+    scheduler: Arc<Scheduler>,
+    /// The earliest operation for which a caller sleeps.
+    awaited: Mutex<Option<u64>>,
+    /// Goes with `awaited`.
+    wake_waiters: Condvar,
+    /// Whether its latest task was a callback or a wait. It goes with the scheduler's lock.
+    runs_blocker: AtomicBool,
     /// Operations up to this one are known to be done.
     done: AtomicU64,
 }
@@ -74,41 +73,33 @@ pub struct Stream {
 struct EnqueueState {
     backlog: Backlog,
     cache: LookupCache,
-    /// Whether the thread has to be woken for new work.
-    is_asleep: bool,
+    /// Whether the scheduler knows that there is a backlog.
+    is_listed: bool,
     is_closed: bool,
-    /// The latest operation that someone waits for.
-    wanted: u64,
     /// How many copies of the current burst took the mapped route. A burst ends when a caller waits
-    /// for the stream, or its thread goes to sleep.
+    /// for the stream, or the scheduler takes from its backlog.
     mapped_copies: u32,
 }
 
 impl Stream {
     fn new(
-        resources: &Arc<ContextResources>,
+        scheduler: &Arc<Scheduler>,
         device: usize,
         kind: StreamKind,
-        ordinal: usize,
         is_synchronous: bool,
     ) -> Arc<Self> {
         static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-        let rank = match kind {
-            StreamKind::Internal => Rank::InternalSubmitter,
-            _ => Rank::StreamSubmitter,
-        };
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, std::sync::atomic::Ordering::Relaxed),
             device,
             kind,
-            resources: resources.clone(),
+            resources: scheduler.resources.clone(),
             is_synchronous,
             state: Mutex::new(Rank::Enqueue, EnqueueState::default()),
-            wake_thread: Condvar::default(),
-            submitter: Mutex::new(rank, Submitter::new(resources.clone(), ordinal)),
-            progress: Mutex::new(Rank::Progress, Progress::default()),
-            issued_changed: Condvar::default(),
-            issued: AtomicU64::new(0),
+            scheduler: scheduler.clone(),
+            awaited: Mutex::new(Rank::Progress, None),
+            wake_waiters: Condvar::default(),
+            runs_blocker: AtomicBool::new(false),
             done: AtomicU64::new(0),
         })
     }
@@ -135,11 +126,10 @@ impl Stream {
         self.query(last)
     }
 
-    /// Refuses new work. The thread ends once the old is done.
+    /// Refuses new work. The old still runs.
     fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
         state.cache.clear();
-        self.wake_thread.notify_one();
     }
 }

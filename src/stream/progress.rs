@@ -1,75 +1,40 @@
 //! How far a stream has come, and waiting for it.
+//!
+//! A caller that waits makes the scheduler's passes itself, and runs the copies that it waits for,
+//! which saves waking a thread and being woken. It spins, then naps, then sleeps.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Stream, StreamKind};
+use super::Stream;
+use super::task::Task;
 use crate::error::Result;
-use crate::health::WATCH_INTERVAL;
-use crate::schedule::Work;
+use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::sync;
-use crate::sync::atomic::AtomicU64;
-use crate::sync::atomic::Ordering::{Acquire, Release};
-use crate::vulkan::SyncPoint;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// About how long another thread takes to submit.
-const SPIN_TIME: Duration = Duration::from_micros(100);
-
-/// A stream's submissions that are not known to be done, oldest first.
-#[derive(Default)]
-pub(super) struct Progress {
-    submissions: VecDeque<Submission>,
-    /// How many threads wait on `issued_changed`.
-    sleepers: u32,
-}
-
-/// The operations up to `number` are done once `sync_point` is.
-struct Submission {
+/// One caller's wait for an operation.
+struct StreamWait<'a> {
+    stream: &'a Stream,
     number: u64,
-    sync_point: SyncPoint,
-    _kept: Vec<Work>,
+    /// Whether it may run tasks, which could outlast a deadline.
+    runs_tasks: bool,
 }
 
 impl Stream {
-    /// Says that the operations up to `number` are issued; without a sync point, that they are
-    /// done. `kept` is dropped once they are done.
-    pub(super) fn publish(&self, number: u64, sync_point: Option<SyncPoint>, kept: Vec<Work>) {
-        let mut progress = self.progress.lock();
-        match sync_point {
-            Some(sync_point) => {
-                progress.submissions.push_back(Submission {
-                    number,
-                    sync_point,
-                    _kept: kept,
-                });
-                self.retire_done(&mut progress, SyncPoint::is_known_done);
-            }
-            None => {
-                progress.submissions.clear();
-                self.done.store(number, Release);
-            }
+    /// Says that the operations up to `number` are done. In a lost context none ever is.
+    pub(super) fn publish(self: &Arc<Self>, number: u64) {
+        let is_lost = self.resources.health.is_lost();
+        if !is_lost {
+            self.done.store(number, Release);
         }
-        self.issued.store(number, Release);
-        if progress.sleepers > 0 {
-            self.issued_changed.notify_all();
-        }
-    }
-
-    fn retire_done(&self, progress: &mut Progress, is_done: fn(&SyncPoint) -> bool) {
-        while let Some(submission) = progress
-            .submissions
-            .front()
-            .filter(|submission| is_done(&submission.sync_point))
+        if self
+            .awaited
+            .lock()
+            .take_if(|&mut awaited| awaited <= number || is_lost)
+            .is_some()
         {
-            self.done.store(submission.number, Release);
-            progress.submissions.pop_front();
-        }
-    }
-
-    /// Asks the device how far it has come.
-    pub(super) fn poll(&self) {
-        if !self.resources.health.is_lost() {
-            self.retire_done(&mut self.progress.lock(), SyncPoint::is_done);
+            self.wake_waiters.notify_all();
         }
     }
 
@@ -78,148 +43,130 @@ impl Stream {
         self.done.load(Acquire) >= number
     }
 
-    pub(super) fn has_reached(&self, number: u64) -> bool {
-        if !self.is_known_done(number) && self.issued.load(Acquire) >= number {
-            self.poll();
-        }
-        self.is_known_done(number)
-    }
-
     pub(super) fn query(&self, number: u64) -> Result<bool> {
-        let is_done = self.has_reached(number);
+        if !self.is_known_done(number) {
+            self.scheduler.poll();
+        }
+        let is_done = self.is_known_done(number);
         self.resources.check().map(|()| is_done)
     }
 
-    /// Waits for an operation, and meanwhile runs the backlog itself, which saves two wake-ups.
     pub(super) fn wait(&self, number: u64) -> Result<()> {
-        self.await_number(number, None, self.kind != StreamKind::Internal)
-            .map(drop)
+        self.await_number(number, None, true).map(drop)
     }
 
-    /// Runs an internal stream up to an operation, and waits for that. Only its borrower calls
-    /// this.
-    pub(super) fn complete(&self, number: u64) -> Result<()> {
-        self.run_backlog(&mut self.submitter.lock(), number, false);
-        self.wait(number)
-    }
-
-    pub(super) fn wait_until_issued(&self, number: u64) -> Result<()> {
-        self.await_issued(number, None, true).map(drop)
-    }
-
-    /// Waits until an operation is done, or gives false at the deadline. With `helps`, it runs the
-    /// backlog itself if no other thread does.
+    /// Waits until an operation is done, or gives false at the deadline.
     pub(super) fn await_number(
         &self,
         number: u64,
         deadline: Option<Instant>,
-        helps: bool,
+        runs_tasks: bool,
     ) -> Result<bool> {
-        let mut spin = Duration::MAX;
-        let wait = |time| self.await_submission(number, std::mem::take(&mut spin).min(time), time);
-        let is_done = self.await_issued(number, deadline, helps)?
-            && self.await_count(&self.done, number, deadline, wait)?;
-        if is_done {
-            Ok(true)
-        } else {
-            self.query(number)
-        }
-    }
-
-    fn await_issued(&self, number: u64, deadline: Option<Instant>, helps: bool) -> Result<bool> {
-        let mut spin = if self.resources.factory.has_software_device() {
-            Duration::ZERO
-        } else {
-            SPIN_TIME
+        let wait = StreamWait {
+            stream: self,
+            number,
+            runs_tasks,
         };
-        self.await_count(&self.issued, number, deadline, |time| {
-            if !(helps
-                && self
-                    .submitter
-                    .try_lock()
-                    .is_some_and(|mut submitter| self.run_backlog(&mut submitter, number, false)))
-            {
-                self.await_thread(number, std::mem::take(&mut spin).min(time), time);
-            }
-        })
-    }
-
-    /// Calls `wait` with short times, so that a loss is seen, until `count` reaches `number`.
-    fn await_count(
-        &self,
-        count: &AtomicU64,
-        number: u64,
-        deadline: Option<Instant>,
-        mut wait: impl FnMut(Duration),
-    ) -> Result<bool> {
+        // A software device needs the CPU that polling would take.
+        let polls = || !self.resources.factory.has_software_device();
+        let mut progress = None;
         loop {
-            let has_reached = count.load(Acquire) >= number;
+            let done = self.done.load(Acquire);
             self.resources.check()?;
-            let left = deadline.map_or(Duration::MAX, |deadline| {
-                deadline.saturating_duration_since(Instant::now())
-            });
-            if has_reached || left.is_zero() {
-                return Ok(has_reached);
+            if done >= number {
+                return Ok(true);
             }
-            wait(left.min(WATCH_INTERVAL));
-        }
-    }
-
-    /// Waits up to `time` for the submission that holds an issued operation.
-    fn await_submission(&self, number: u64, spin: Duration, time: Duration) {
-        let progress = self.progress.lock();
-        let submission = progress
-            .submissions
-            .iter()
-            .find(|submission| submission.number >= number);
-        let sync_point = submission.map(|submission| submission.sync_point.clone());
-        drop(progress);
-        let start = Instant::now();
-        sync_point
-            .iter()
-            .for_each(|sync_point| sync_point.spin(spin));
-        let time = time.saturating_sub(start.elapsed());
-        // A failure has lost the context, which the caller sees next.
-        if sync_point.is_some_and(|sync_point| sync_point.wait_for(time).unwrap_or(false)) {
-            self.retire_done(&mut self.progress.lock(), SyncPoint::is_known_done);
-        }
-    }
-
-    /// Urges the stream's thread on, and waits up to `time` for it to issue an operation.
-    fn await_thread(&self, number: u64, spin: Duration, time: Duration) {
-        let mut state = self.state.lock();
-        if number > state.wanted.max(state.backlog.taken) {
-            state.wanted = number;
-            self.wake_thread.notify_one();
-        }
-        drop(state);
-        let is_over = || self.issued.load(Acquire) >= number || self.resources.health.is_lost();
-        if sync::spin(spin, is_over) {
-            return;
-        }
-        let mut progress = self.progress.lock();
-        if !is_over() {
-            progress.sleepers += 1;
-            progress = self.issued_changed.wait_for(progress, time);
-            progress.sleepers -= 1;
+            let now = Instant::now();
+            let left = deadline.map_or(WATCH_INTERVAL, |deadline| {
+                deadline.saturating_duration_since(now)
+            });
+            if left.is_zero() {
+                return self.query(number);
+            }
+            let (_, since) = *progress.insert(
+                progress
+                    .filter(|&(seen, _)| seen == done)
+                    .unwrap_or((done, now)),
+            );
+            let spin = if polls() {
+                SPIN_TIME.saturating_sub(now - since)
+            } else {
+                Duration::ZERO
+            };
+            if !wait.make_passes(done, spin.min(left)) && spin.is_zero() {
+                wait.rest(left.min(WATCH_INTERVAL), polls() && now - since < NAP_TIME);
+            }
         }
     }
 
     /// After a loss, waits until every callback so far has run.
     pub(super) fn await_callbacks(&self) {
-        let is_pending = || {
-            self.state
-                .lock()
-                .backlog
-                .blockers
-                .iter()
-                .any(|blocker| blocker.awaited.is_none())
-        };
+        let is_pending = || self.state.lock().backlog.has_callbacks();
         while is_pending() && !self.resources.health.is_halted() {
-            drop(
-                self.issued_changed
-                    .wait_for(self.progress.lock(), Duration::from_millis(1)),
-            );
+            self.scheduler.poll();
+            drop(self.wake_waiters.nap(
+                &self.awaited,
+                self.awaited.lock(),
+                Duration::from_millis(1),
+            ));
+        }
+    }
+}
+
+impl StreamWait<'_> {
+    fn can_run(&self, task: &Task) -> bool {
+        self.runs_tasks && task.is_awaited_by(self.stream, self.number)
+    }
+
+    /// Keeps the task that this caller can run, and posts the others.
+    fn claim(&self, mut tasks: Vec<Task>) -> Option<Task> {
+        let own = tasks.iter().position(|task| self.can_run(task));
+        let own = own.map(|index| tasks.swap_remove(index));
+        self.stream.scheduler.threads.post(tasks);
+        own
+    }
+
+    /// Makes one pass, and more for up to `time`. It tells whether the stream has got past `done`,
+    /// or the context is lost.
+    fn make_passes(&self, done: u64, time: Duration) -> bool {
+        let (scheduler, is_polled) = (&self.stream.scheduler, !time.is_zero());
+        let is_over =
+            || self.stream.is_known_done(done + 1) || self.stream.resources.health.is_lost();
+        let mut task = None;
+        scheduler.spinners.fetch_add(is_polled.into(), Relaxed);
+        sync::spin(time, || {
+            let outcome = scheduler.try_lock().map(|mut guard| guard.pass(is_polled));
+            task = self
+                .claim(outcome.unwrap_or_default().tasks)
+                .or_else(|| scheduler.threads.take_task(|task| self.can_run(task)));
+            task.is_some() || is_over()
+        });
+        scheduler.spinners.fetch_sub(is_polled.into(), Relaxed);
+        while let Some(next) = task {
+            task = self.claim(scheduler.threads.run_task(scheduler, next, is_polled));
+        }
+        is_over()
+    }
+
+    /// Rests for up to `time`. While a device has work of the stream, it looks after that itself,
+    /// between naps if `naps`. Otherwise it leaves the stream to the scheduler's threads.
+    fn rest(&self, time: Duration, naps: bool) {
+        let stream = self.stream;
+        match stream
+            .scheduler
+            .try_lock()
+            .and_then(|guard| guard.next_to_finish(stream))
+        {
+            Some(_) if naps => std::thread::sleep(NAP.min(time)),
+            // A failure has lost the context, which the caller sees next.
+            Some(sync_point) => drop(sync_point.wait_for(time)),
+            None => {
+                let mut awaited = stream.awaited.lock();
+                if !stream.is_known_done(self.number) && !stream.resources.health.is_lost() {
+                    *awaited = Some(awaited.map_or(self.number, |other| other.min(self.number)));
+                    drop(stream.wake_waiters.wait_for(awaited, time));
+                }
+            }
         }
     }
 }

@@ -7,11 +7,11 @@ use std::time::Instant;
 use vkferry_abi::VKF_MAX_STREAMS;
 
 use super::backlog::TrafficStats;
+use super::scheduler::Scheduler;
 use super::{CallbackCheck, EnqueueState, Stream, StreamKind, StreamPoint, WaitSet};
-use crate::error::{Result, contain, failure, out_of_memory};
+use crate::error::{Result, failure, out_of_memory};
 use crate::invariants::Rank;
-use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use crate::sync::{self, JoinHandle, Mutex, RwLock};
+use crate::sync::{Mutex, RwLock};
 use crate::transfer::ContextResources;
 
 /// The list is swept once its length over this number of streams have been made or destroyed.
@@ -19,7 +19,7 @@ const SWEEP_DIVISOR: usize = 16;
 
 /// The streams of one context.
 pub struct Streams {
-    resources: Arc<ContextResources>,
+    scheduler: Arc<Scheduler>,
     is_synchronous: bool,
     list: RwLock<StreamList>,
     idle_internal: Mutex<Vec<Arc<Stream>>>,
@@ -28,7 +28,7 @@ pub struct Streams {
 /// What the lock of `Streams` guards.
 #[derive(Default)]
 struct StreamList {
-    entries: Vec<StreamEntry>,
+    entries: Vec<Arc<Stream>>,
     /// The caller's streams that are not destroyed.
     live: u32,
     created: usize,
@@ -37,13 +37,6 @@ struct StreamList {
     /// The traffic of streams that have left the list.
     former_traffic: TrafficStats,
     is_closed: bool,
-}
-
-/// A stream and its thread. An internal stream has none.
-struct StreamEntry {
-    stream: Arc<Stream>,
-    thread: Option<JoinHandle<()>>,
-    has_ended: Arc<AtomicBool>,
 }
 
 /// One of the library's own streams, lent to one thread until this is dropped.
@@ -56,7 +49,7 @@ impl Streams {
     /// `is_synchronous` is `VKFERRY_SYNC`.
     pub fn new(resources: Arc<ContextResources>, is_synchronous: bool) -> Self {
         Self {
-            resources,
+            scheduler: Scheduler::new(resources),
             is_synchronous,
             list: RwLock::new(Rank::StreamList, StreamList::default()),
             idle_internal: Mutex::new(Rank::IdleStreams, Vec::new()),
@@ -72,15 +65,8 @@ impl Streams {
             ));
         }
         list.drop_ended();
-        let stream = Stream::new(
-            &self.resources,
-            device,
-            kind,
-            list.created,
-            self.is_synchronous,
-        );
-        let has_ended = Arc::new(AtomicBool::new(false));
-        let mut thread = None;
+        self.scheduler.threads.start()?;
+        let stream = Stream::new(&self.scheduler, device, kind, self.is_synchronous);
         if kind == StreamKind::Internal {
             stream.set_name(&format!("library (device {device})"));
         } else {
@@ -89,26 +75,11 @@ impl Streams {
                     "the context has {VKF_MAX_STREAMS} streams, which is the most (VKF_MAX_STREAMS)"
                 ));
             }
-            let (own, has_ended) = (stream.clone(), has_ended.clone());
-            thread = Some(sync::spawn("vkferry-stream", move || {
-                let outcome = contain(|| {
-                    own.run_thread();
-                    Ok(())
-                });
-                if let Err(error) = outcome {
-                    own.resources.health.lose(&error);
-                }
-                has_ended.store(true, SeqCst);
-            })?);
             stream.set_name(&format!("stream {} (device {device})", list.created));
             list.live += 1;
             list.created += 1;
         }
-        list.entries.push(StreamEntry {
-            stream: stream.clone(),
-            thread,
-            has_ended,
-        });
+        list.entries.push(stream.clone());
         Ok(stream)
     }
 
@@ -143,13 +114,10 @@ impl Streams {
         mut number_of: impl FnMut(&Stream, &mut EnqueueState) -> u64,
     ) -> WaitSet {
         let list = self.list.read();
-        let points = list
-            .entries
-            .iter()
-            .filter_map(|StreamEntry { stream, .. }| {
-                let number = number_of(stream, &mut stream.state.lock());
-                (!stream.is_known_done(number)).then(|| StreamPoint::new(stream, number))
-            });
+        let points = list.entries.iter().filter_map(|stream| {
+            let number = number_of(stream, &mut stream.state.lock());
+            (!stream.is_known_done(number)).then(|| StreamPoint::new(stream, number))
+        });
         points.collect()
     }
 
@@ -175,15 +143,20 @@ impl Streams {
             .read()
             .entries
             .iter()
-            .for_each(|entry| entry.stream.state.lock().cache.clear());
+            .for_each(|stream| stream.state.lock().cache.clear());
     }
 
     /// As `forget_lookups`, and gives the work that may touch a byte with one of these keys, as
     /// in `Place`.
     pub fn users_of(&self, keys: &[Range<u64>]) -> WaitSet {
-        self.collect_points(|_, state| {
+        // With the scheduler locked, no operation is on its way out of a backlog.
+        let scheduler = self.scheduler.lock();
+        self.collect_points(|stream, state| {
             state.cache.clear();
-            state.backlog.last_use(keys)
+            state
+                .backlog
+                .last_use(keys)
+                .max(scheduler.last_use(stream, keys))
         })
     }
 
@@ -192,7 +165,7 @@ impl Streams {
         let mut sum = list.former_traffic;
         list.entries
             .iter()
-            .for_each(|entry| sum.add(&entry.stream.state.lock().backlog.traffic));
+            .for_each(|stream| sum.add(&stream.state.lock().backlog.traffic));
         sum
     }
 
@@ -200,13 +173,7 @@ impl Streams {
     pub fn drain(&self) {
         while let Some(work) = Some(self.pending_work()).filter(|work| !work.is_known_done()) {
             if work.wait().is_err() {
-                let streams: Vec<_> = self
-                    .list
-                    .read()
-                    .entries
-                    .iter()
-                    .map(|entry| entry.stream.clone())
-                    .collect();
+                let streams = self.list.read().entries.clone();
                 return streams.iter().for_each(|stream| stream.await_callbacks());
             }
         }
@@ -224,35 +191,31 @@ impl Streams {
         work.is_known_done()
     }
 
-    /// Refuses new work, and ends every thread.
+    /// Refuses new work, waits for the old, and ends every thread.
     pub fn close(&self) {
         let mut list = self.list.write();
         list.is_closed = true;
-        list.entries.iter().for_each(|entry| entry.stream.close());
-        let threads: Vec<_> = list
-            .entries
-            .iter_mut()
-            .filter_map(|entry| entry.thread.take())
-            .collect();
+        list.entries.iter().for_each(|stream| stream.close());
         drop(list);
-        for thread in threads {
-            let _ = thread.join();
-        }
+        self.drain();
+        self.scheduler.threads.close();
     }
 }
 
 impl Drop for Streams {
     fn drop(&mut self) {
-        // After a loss, internal streams may be left waiting for each other.
-        for entry in &self.list.read().entries {
-            let backlog = std::mem::take(&mut entry.stream.state.lock().backlog);
+        // What is left refers to streams, which refer to the scheduler and to each other.
+        self.scheduler.resources.await_idle();
+        self.scheduler.lock().clear();
+        for stream in &self.list.read().entries {
+            let backlog = std::mem::take(&mut stream.state.lock().backlog);
             drop(backlog);
         }
     }
 }
 
 impl StreamList {
-    /// Forgets the destroyed streams whose threads have ended. It sweeps only now and then, so that
+    /// Forgets the destroyed streams whose work is done. It sweeps only now and then, so that
     /// making or destroying a stream costs the same however many there are.
     fn drop_ended(&mut self) {
         self.changes += 1;
@@ -260,15 +223,15 @@ impl StreamList {
             return;
         }
         self.changes = 0;
-        for entry in self
-            .entries
-            .extract_if(.., |entry| entry.has_ended.load(SeqCst))
-        {
-            // Its thread is not joined: a callback's thread-local destructors may still call the
-            // library.
-            self.former_traffic
-                .add(&entry.stream.state.lock().backlog.traffic);
-        }
+        self.entries.retain(|stream| {
+            let mut state = stream.state.lock();
+            let has_ended = state.is_closed && stream.is_known_done(state.backlog.last);
+            if has_ended {
+                self.former_traffic.add(&state.backlog.traffic);
+                state.backlog.forget_blockers(u64::MAX);
+            }
+            !has_ended
+        });
     }
 }
 
@@ -280,23 +243,8 @@ impl Deref for InternalStream<'_> {
     }
 }
 
-impl InternalStream<'_> {
-    /// Runs what has been enqueued, and waits for it.
-    pub fn run_to_end(&self) -> Result<()> {
-        let mut state = self.stream.state.lock();
-        state.mapped_copies = 0;
-        let last = state.backlog.last;
-        drop(state);
-        self.stream.complete(last)
-    }
-}
-
 impl Drop for InternalStream<'_> {
     fn drop(&mut self) {
-        // Other streams may depend on what a failed call left here, and nobody else would run it.
-        if !self.stream.state.lock().backlog.is_empty() {
-            let _ = self.run_to_end();
-        }
         self.streams.idle_internal.lock().push(self.stream.clone());
     }
 }

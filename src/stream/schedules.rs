@@ -103,7 +103,7 @@ fn a_stream_can_wait_for_an_internal_stream() {
         push(&stream, &copy(&b, &a));
         let everything = streams.pending_work();
         let waiter = thread::spawn(move || everything.wait().unwrap());
-        internal.run_to_end().unwrap();
+        internal.synchronize().unwrap();
         waiter.join().unwrap();
         assert_eq!(b.load(SeqCst), 1);
     });

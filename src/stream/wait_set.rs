@@ -44,10 +44,6 @@ impl StreamPoint {
         self.stream.wait(self.number)
     }
 
-    pub fn wait_until_issued(&self) -> Result<()> {
-        self.stream.wait_until_issued(self.number)
-    }
-
     /// Waits without running any of the stream's work, which could outlast the deadline.
     pub fn wait_passively(&self, deadline: Option<Instant>) -> Result<bool> {
         self.stream.await_number(self.number, deadline, false)
@@ -104,7 +100,6 @@ impl<M: TimelinePoint> WaitSet<M> {
         self.0.iter()
     }
 
-    /// Whether all are known to be done. `Fence::is_done` also asks the devices.
     pub fn is_known_done(&self) -> bool {
         self.0.iter().all(M::is_known_done)
     }
@@ -130,8 +125,6 @@ impl WaitSet {
 
 impl Fence for WaitSet {
     fn is_done(&self) -> bool {
-        self.0
-            .iter()
-            .all(|point| point.stream.has_reached(point.number))
+        self.is_known_done()
     }
 }

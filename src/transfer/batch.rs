@@ -1,6 +1,7 @@
 //! The commands of one submission, with the host memory that they read.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::copy_op::{CopyOp, CopySource, Endpoint};
 use super::cpu;
@@ -9,17 +10,25 @@ use crate::error::Result;
 use crate::memory::Place;
 use crate::vulkan::{Buffer, CommandBuffer, Device, Placement};
 
-pub(crate) const SCRATCH_SIZE: u64 = 256 << 10;
+pub(crate) const SCRATCH_SIZE: u64 = 512 << 10;
+/// The scratch buffer starts with the completion flag, in a cache line of its own.
+const FLAG_SIZE: u64 = 128;
+/// What the commands of one batch may take of it.
+pub(crate) const SCRATCH_ROOM: u64 = SCRATCH_SIZE - FLAG_SIZE;
 const SCRATCH_ALIGNMENT: u64 = 16;
 
 /// A command buffer for one submission. For a compute queue it comes with a scratch buffer: host
-/// memory from which its commands read gather tables, patterns and captured bytes.
+/// memory from which its commands read gather tables, patterns and captured bytes, and into which
+/// they write small staged downloads.
 pub struct CommandBatch {
     pub commands: CommandBuffer,
     queue: usize,
     scratch: Option<Buffer>,
     /// How many bytes of the scratch buffer are taken.
     used: u64,
+    /// Copies out of the scratch buffer, for when the commands are done.
+    readbacks: Vec<CopyOp>,
+    has_flag: bool,
 }
 
 impl CommandBatch {
@@ -30,12 +39,15 @@ impl CommandBatch {
             commands: CommandBuffer::new(device, compute)?,
             queue: 0,
             used: 0,
+            readbacks: Vec::new(),
+            has_flag: false,
         })
     }
 
     /// Empties the batch, and starts recording for a queue.
     pub(super) fn begin(&mut self, queue: usize) -> Result<()> {
-        (self.queue, self.used) = (queue, 0);
+        (self.queue, self.used, self.has_flag) = (queue, FLAG_SIZE, false);
+        self.readbacks.clear();
         self.commands.begin()
     }
 
@@ -44,29 +56,66 @@ impl CommandBatch {
     }
 
     /// The most scratch room that storing `bytes` takes, with their alignment.
-    pub(super) fn room_for(bytes: u64) -> u64 {
+    pub(super) const fn room_for(bytes: u64) -> u64 {
         bytes + SCRATCH_ALIGNMENT
     }
 
-    /// The scratch room that is left.
-    pub(super) fn room(&self) -> u64 {
-        SCRATCH_SIZE - self.used
+    fn scratch(&self) -> Place {
+        Place::of_buffer(self.scratch.as_ref().expect("a compute batch has scratch"))
     }
 
-    /// Copies a volume into the scratch buffer, which has room for it, and tells where it lies.
+    /// Takes room for a volume in the scratch buffer, which has that much left.
+    fn allocate(&mut self, volume: Volume) -> Endpoint {
+        let start = self.used.next_multiple_of(SCRATCH_ALIGNMENT);
+        self.used = start + volume.bytes();
+        assert!(self.used <= SCRATCH_SIZE, "a scratch buffer overflows");
+        Endpoint::dense(self.scratch().advanced(start), volume)
+    }
+
+    /// Copies a volume into the scratch buffer, and tells where it lies.
     ///
     /// # Safety
     /// The CPU can read the volume at `src`.
     pub(super) unsafe fn stage(&mut self, src: Endpoint, volume: Volume) -> Endpoint {
-        let scratch = self.scratch.as_ref().expect("a compute batch has scratch");
-        let scratch = Place::of_buffer(scratch);
-        let start = (scratch.cpu + self.used).next_multiple_of(SCRATCH_ALIGNMENT) - scratch.cpu;
-        self.used = start + volume.bytes();
-        assert!(self.used <= SCRATCH_SIZE, "a scratch buffer overflows");
-        let staged = Endpoint::dense(scratch.advanced(start), volume);
-        // SAFETY: the source by this function's contract, and the destination as just asserted.
+        let staged = self.allocate(volume);
+        // SAFETY: the source by this function's contract, and the destination was just allocated.
         cpu::run(&unsafe { CopyOp::new(staged, CopySource::Memory(src), volume) });
         staged
+    }
+
+    /// Room in the scratch buffer, whose bytes `read_back` will copy to `dst`.
+    ///
+    /// # Safety
+    /// The CPU can write the volume at `dst` until then.
+    pub(super) unsafe fn stage_download(&mut self, dst: Endpoint, volume: Volume) -> Endpoint {
+        let staged = self.allocate(volume);
+        // SAFETY: the destination by this function's contract, and the source was just allocated.
+        let readback = unsafe { CopyOp::new(dst, CopySource::Memory(staged), volume) };
+        self.readbacks.push(readback);
+        staged
+    }
+
+    /// Completes the staged downloads, once the commands are done. The caller has an `Activity`.
+    pub fn read_back(&mut self) {
+        self.readbacks.drain(..).for_each(|op| cpu::run(&op));
+    }
+
+    /// Makes the last command of a compute batch tell the host that the others are done.
+    pub fn end_with_flag(&mut self) {
+        self.flag().store(0, Ordering::Relaxed);
+        self.has_flag = true;
+        let word = Endpoint::linear(self.scratch()).view();
+        // SAFETY: the scratch buffer lasts as long as the batch.
+        unsafe { self.commands.set_flag(word) };
+    }
+
+    pub fn is_flag_set(&self) -> bool {
+        self.has_flag && self.flag().load(Ordering::Acquire) != 0
+    }
+
+    fn flag(&self) -> &AtomicU32 {
+        // SAFETY: the scratch buffer is mapped and aligned, and nothing else has its first word.
+        unsafe { AtomicU32::from_ptr(self.scratch().cpu as *mut u32) }
     }
 
     /// As `stage`, for a slice.

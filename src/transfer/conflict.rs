@@ -12,7 +12,7 @@ pub trait Accesses {
 
 /// The waves, in order. Each is as long as it can be.
 pub fn waves<T: Accesses>(copies: &[T]) -> impl Iterator<Item = &[T]> {
-    let is_one_wave = are_independent(copies);
+    let is_one_wave = copies.len() == 1 || are_independent(copies);
     let mut rest = copies;
     std::iter::from_fn(move || {
         let length = if is_one_wave {

@@ -1,5 +1,6 @@
 //! A copy or set whose pointers are resolved.
 
+use super::demand::{Direction, MemoryUse};
 use super::route::{self, Route, SideKind};
 use super::shape::{Pattern, Piece, Pitch, Volume};
 use crate::memory::Place;
@@ -154,22 +155,64 @@ impl CopyOp {
         matches!(self.src.kind(), SideKind::Device(_))
     }
 
+    /// Whether only the CPU reaches one of its sides.
+    pub fn has_unpinned_side(&self) -> bool {
+        [self.dst.kind(), self.src.kind()]
+            .iter()
+            .any(|kind| matches!(kind, SideKind::Unpinned | SideKind::Captured))
+    }
+
     /// Whether the CPU has an address for each side.
     pub(super) fn is_mapped(&self) -> bool {
         self.dst.place.cpu != 0
             && !matches!(&self.src, CopySource::Memory(src) if src.place.cpu == 0)
     }
 
-    /// As `route::choose`.
+    /// The way that it crosses the link of its one device, if it does.
+    #[inline]
+    pub(super) fn direction(&self) -> Option<Direction> {
+        match (self.dst.kind(), self.src.kind()) {
+            (SideKind::Device(_), SideKind::Device(_) | SideKind::Pattern) => None,
+            (SideKind::Device(_), _) => Some(Direction::Upload),
+            (_, SideKind::Device(_)) => Some(Direction::Download),
+            _ => None,
+        }
+    }
+
+    /// Each side that is in memory, from its first byte to its last.
+    pub(super) fn uses(&self) -> impl Iterator<Item = MemoryUse> + use<> {
+        let use_of = |side: &Endpoint, writes| MemoryUse {
+            keys: side.place.key..side.place.key + self.volume.extent(side.pitch),
+            writes,
+        };
+        let read = match &self.src {
+            CopySource::Memory(src) => Some(use_of(src, false)),
+            _ => None,
+        };
+        read.into_iter().chain([use_of(&self.dst, true)])
+    }
+
+    /// The route of queued work.
     #[inline]
     pub fn route(&self, has_shaders: bool) -> Route {
-        route::choose(
+        let (bytes, is_linear) = (self.volume.bytes(), self.volume.is_linear());
+        match route::choose(
             self.dst.kind(),
             self.src.kind(),
-            self.volume.bytes(),
-            self.volume.is_linear(),
+            bytes,
+            is_linear,
             has_shaders,
-        )
+        ) {
+            Route::Staged
+                if self.direction() == Some(Direction::Upload)
+                    && self.is_mapped()
+                    && is_linear
+                    && route::is_written_in_place(bytes) =>
+            {
+                Route::Mapped
+            }
+            route => route,
+        }
     }
 
     /// As `route::choose_immediate`.

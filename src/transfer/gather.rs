@@ -2,16 +2,15 @@
 //!
 //! The shader reads a list of entries, and gives each a workgroup. A long row is several entries.
 
-use super::batch::{CommandBatch, SCRATCH_SIZE};
-use super::conflict;
-use super::copy_op::Endpoint;
+use super::batch::CommandBatch;
+use super::copy_op::{CopyOp, Endpoint};
+use super::demand::{self, Demand, DemandKind, Direction};
 use super::gather_table::{GatherRow, GatherTable, RowSource};
-use super::route::Route;
+use super::resources::DeviceResources;
 use super::shape::Volume;
-use super::submitter::Submitter;
-use crate::error::Result;
+use super::{conflict, engine};
 use crate::memory::Place;
-use crate::vulkan::QueueKind;
+use crate::vulkan::DeviceView;
 
 /// Of `Entry` in gather.comp.
 const ENTRY_SIZE: u64 = 24;
@@ -20,42 +19,111 @@ const WANTED_GROUPS: u64 = 1024;
 const MIN_ENTRY_BYTES: u64 = 4 << 10;
 const MAX_ENTRY_BYTES: u64 = 32 << 10;
 
-pub fn run(submitter: &mut Submitter, table: &GatherTable) -> Result<()> {
-    let resources = submitter.resources.clone();
-    if table.route == Route::Staged {
-        // The CPU reads these rows' sources, which earlier work may still be writing.
-        submitter.finish()?;
-    }
-    let _activity = resources.health.begin()?;
-    let bytes: u64 = table.rows().iter().map(|row| u64::from(row.size)).sum();
-    let entry_bytes = (bytes / WANTED_GROUPS)
+/// A longer table is not worth comparing with other work.
+const MAX_COMPARED_ROWS: usize = 4;
+
+fn entry_bytes(table: &GatherTable) -> u64 {
+    (table.bytes / WANTED_GROUPS)
         .next_power_of_two()
-        .clamp(MIN_ENTRY_BYTES, MAX_ENTRY_BYTES);
-    let pipeline = &resources.devices[table.device].shaders().gather;
-    let mut entries = Vec::new();
-    for mut wave in conflict::waves(table.rows()) {
-        while !wave.is_empty() {
-            let (count, room) = rows_that_fit(wave, entry_bytes);
-            let batch = submitter.batch_for(table.device, QueueKind::Compute, room)?;
-            entries.clear();
-            entries.reserve(count * ENTRY_SIZE as usize);
-            for row in &wave[..count] {
-                let src = source_address(table, row, batch);
-                append_entries(&mut entries, row, src, entry_bytes);
-            }
-            let args = batch.write(&entries).view().address.to_ne_bytes();
-            let groups = (entries.len() as u64 / ENTRY_SIZE) as u32;
-            // SAFETY: the shader touches only the batch's scratch buffer and the rows, which their
-            // ops vouch for. The context keeps the pipeline until its devices are idle.
-            unsafe { batch.commands.dispatch(pipeline, &args, [groups, 1, 1]) };
-            wave = &wave[count..];
+        .clamp(MIN_ENTRY_BYTES, MAX_ENTRY_BYTES)
+}
+
+pub fn demand(table: &GatherTable) -> Demand {
+    let rows = table.len() as u64;
+    let kind = match table.first.direction() {
+        Some(direction) if rows == 1 && table.staged == 0 => {
+            DemandKind::Link(direction, table.bytes)
         }
+        _ => DemandKind::Compute,
+    };
+    // At worst, each row is a wave with entries of its own.
+    let entries =
+        rows * CommandBatch::room_for(ENTRY_SIZE) + table.bytes / entry_bytes(table) * ENTRY_SIZE;
+    Demand {
+        scratch: table.staged + entries,
+        starts_on_host: table.staged_direction() == Some(Direction::Upload),
+        ends_on_host: table.staged_direction() == Some(Direction::Download),
+        ..Demand::new(
+            table.device,
+            kind,
+            demand::copy_time(table.bytes, table.touches_host),
+        )
     }
-    // The device starts on a full table while the next is recorded.
-    if table.is_full() {
-        submitter.flush()?;
+}
+
+/// Whether a table may overlap other work that it does not conflict with. A small download may
+/// not: the host may be polling it, to learn that the work before it is done.
+pub fn may_overlap(table: &GatherTable) -> bool {
+    table.len() <= MAX_COMPARED_ROWS
+        && (!table.touches_host || (table.len() == 1 && !table.first.reads_a_device()))
+}
+
+/// Records a table, into a batch with the scratch room that it demands. The caller has an
+/// `Activity`.
+pub fn record(table: &GatherTable, on_device: &DeviceResources, batch: &mut CommandBatch) {
+    if !on_device.device.is_compute_queue(batch.queue()) {
+        return engine::record(&mut batch.commands, &table.first);
     }
-    Ok(())
+    let mut entries = Vec::new();
+    for (index, wave) in conflict::waves(table.rows()).enumerate() {
+        if index > 0 {
+            batch.commands.barrier();
+        }
+        if let [row] = wave {
+            record_row(table, row, on_device, batch);
+            continue;
+        }
+        let entry_bytes = entry_bytes(table);
+        entries.clear();
+        entries.reserve(wave.len() * ENTRY_SIZE as usize);
+        for row in wave {
+            let (dst, src) = (
+                destination_address(table, row, batch),
+                source_address(table, row, batch),
+            );
+            append_entries(&mut entries, dst, src, row.size.into(), entry_bytes);
+        }
+        let args = batch.write(&entries).view().address.to_ne_bytes();
+        let groups = [(entries.len() as u64 / ENTRY_SIZE) as u32, 1, 1];
+        // SAFETY: the shader touches only the batch's scratch buffer and the rows, which their ops
+        // vouch for. The context keeps the pipeline until its devices are idle.
+        unsafe { (batch.commands).dispatch(&on_device.shaders().gather, &args, groups) };
+    }
+}
+
+/// A row that is alone goes into the arguments, which spares the device a read of host memory.
+fn record_row(
+    table: &GatherTable,
+    row: &GatherRow,
+    on_device: &DeviceResources,
+    batch: &mut CommandBatch,
+) {
+    let addresses = [
+        destination_address(table, row, batch),
+        source_address(table, row, batch),
+    ];
+    let [dst, src] = addresses.map(|address| Place {
+        view: Some(DeviceView {
+            address,
+            ..DeviceView::default()
+        }),
+        ..Place::default()
+    });
+    // SAFETY: each side is the row's or in the scratch buffer, and a shader needs only addresses.
+    let op = unsafe { CopyOp::linear(dst, src, row.size.into()) };
+    on_device.shaders().record(&mut batch.commands, &op);
+}
+
+/// Where the device writes a row. For a destination that it cannot reach, that is in the batch.
+#[inline]
+fn destination_address(table: &GatherTable, row: &GatherRow, batch: &mut CommandBatch) -> u64 {
+    if table.staged_direction() != Some(Direction::Download) {
+        return row.dst;
+    }
+    let dst = Endpoint::linear(Place::unpinned(row.dst));
+    // SAFETY: the row's op vouches for its destination.
+    let staged = unsafe { batch.stage_download(dst, Volume::linear(row.size.into())) };
+    staged.view().address
 }
 
 /// Where the device finds a row's source. One that it cannot reach is copied into the batch.
@@ -73,34 +141,11 @@ fn source_address(table: &GatherTable, row: &GatherRow, batch: &mut CommandBatch
     staged.view().address
 }
 
-/// How many of the first rows fit into one scratch buffer, and the room that they need.
-fn rows_that_fit(rows: &[GatherRow], entry_bytes: u64) -> (usize, u64) {
-    let mut room = CommandBatch::room_for(0);
-    for (count, row) in rows.iter().enumerate() {
-        let size = u64::from(row.size);
-        let staged = if row.source == RowSource::DeviceAddress {
-            0
-        } else {
-            CommandBatch::room_for(size)
-        };
-        let entries = (size + entry_bytes - 1) >> entry_bytes.trailing_zeros();
-        match room + staged + entries * ENTRY_SIZE {
-            needed if needed > SCRATCH_SIZE => return (count, room),
-            needed => room = needed,
-        }
-    }
-    (rows.len(), room)
-}
-
 #[inline]
-fn append_entries(entries: &mut Vec<u8>, row: &GatherRow, src: u64, entry_bytes: u64) {
-    let (mut offset, size) = (0, u64::from(row.size));
+fn append_entries(entries: &mut Vec<u8>, dst: u64, src: u64, size: u64, entry_bytes: u64) {
+    let mut offset = 0;
     while offset < size {
-        let entry = [
-            row.dst + offset,
-            src + offset,
-            entry_bytes.min(size - offset),
-        ];
+        let entry = [dst + offset, src + offset, entry_bytes.min(size - offset)];
         entries.extend_from_slice(entry.map(u64::to_le_bytes).as_flattened());
         offset += entry_bytes;
     }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::batch::CommandBatch;
 use super::conflict::Accesses;
 use super::copy_op::{self, CopyOp, CopySource, Endpoint};
 use super::cpu;
+use super::demand::{Direction, MemoryUse};
 use super::route::{Route, SMALL};
 use crate::error::Result;
 use crate::invariants::Rank;
@@ -12,7 +14,13 @@ use crate::sync::Mutex;
 use crate::trace::Span;
 
 const MAX_ROWS: usize = 1024;
-const MAX_CAPTURED: usize = 192 << 10;
+/// A table is full once its rows move this many bytes, which keeps its time short.
+const MAX_BYTES: u64 = 16 << 20;
+/// It is full, too, once they take this much of a scratch buffer. One more row and the shader's
+/// entries still fit.
+const MAX_STAGED: u64 = 160 << 10;
+/// The largest staged download that becomes a row.
+const MAX_STAGED_DOWNLOAD: u64 = 256 << 10;
 const MAX_SPARES: usize = 96;
 /// Smaller buffers are quick enough to allocate again.
 const MIN_SPARE_BYTES: usize = 8 << 10;
@@ -29,7 +37,8 @@ pub(super) enum RowSource {
     Unpinned,
 }
 
-/// One linear copy or set. `dst` is a device address, and the keys are as in `Place`.
+/// One linear copy or set. `dst` is a device address, but in a staged download a host address. The
+/// keys are as in `Place`.
 #[derive(Clone, Copy)]
 pub(super) struct GatherRow {
     pub dst: u64,
@@ -40,12 +49,18 @@ pub(super) struct GatherRow {
     pub source: RowSource,
 }
 
-/// Consecutive small copies and sets of one stream, with one device, route and cause. Each row
-/// comes from a `CopyOp`, which vouches for its memory.
+/// Consecutive small copies and sets of one stream, with one device, route and cause; if they are
+/// staged, with one direction too. Each row comes from a `CopyOp`, which vouches for its memory.
 pub struct GatherTable {
     pub(super) device: usize,
     pub(super) route: Route,
-    cause: Option<&'static str>,
+    /// The op of its first row.
+    pub(super) first: CopyOp,
+    pub(super) bytes: u64,
+    /// The scratch room that the rows' own bytes take.
+    pub(super) staged: u64,
+    /// Whether any row may cross the link.
+    pub(super) touches_host: bool,
     rows: Vec<GatherRow>,
     captured: Vec<u8>,
 }
@@ -75,17 +90,17 @@ impl Accesses for GatherRow {
 }
 
 impl GatherTable {
-    /// Whether an op with this route becomes a row. Small staged uploads do too, since a batch's
+    /// Whether an op with this route becomes a row. Small staged copies do too, since a batch's
     /// scratch buffer is as good a bounce buffer as any.
     #[inline]
     pub fn can_hold(op: &CopyOp, route: Route, has_shaders: bool) -> bool {
-        match (route, op.dst().place.owner) {
-            (Route::Gather, _) => true,
-            (Route::Staged, Some(_)) => {
-                has_shaders && op.volume().is_linear() && op.volume().width <= SMALL
-            }
-            _ => false,
-        }
+        let most = match (route, op.direction()) {
+            (Route::Gather, _) => return true,
+            (Route::Staged, Some(Direction::Upload)) => SMALL,
+            (Route::Staged, _) => MAX_STAGED_DOWNLOAD,
+            _ => return false,
+        };
+        has_shaders && op.volume().is_linear() && op.volume().width <= most
     }
 
     /// A table whose first row is `op`.
@@ -94,7 +109,10 @@ impl GatherTable {
         let mut table = Self {
             device,
             route,
-            cause: op.cause,
+            first: *op,
+            bytes: 0,
+            staged: 0,
+            touches_host: false,
             rows,
             captured,
         };
@@ -114,15 +132,21 @@ impl GatherTable {
         }
     }
 
+    /// Whether an op with this route and device can be its next row.
     #[inline]
-    pub(super) fn is_full(&self) -> bool {
-        self.rows.len() == MAX_ROWS || self.captured.len() >= MAX_CAPTURED
+    pub fn accepts(&self, op: &CopyOp, route: Route, device: usize) -> bool {
+        (self.device, self.route, self.first.cause) == (device, route, op.cause)
+            && (route == Route::Gather || self.first.direction() == op.direction())
+            && self.rows.len() < MAX_ROWS
+            && self.bytes < MAX_BYTES
+            && self.staged < MAX_STAGED
     }
 
-    /// Whether such an op can be its next row.
-    #[inline]
-    pub fn accepts(&self, device: usize, route: Route, cause: Option<&'static str>) -> bool {
-        self.device == device && self.route == route && self.cause == cause && !self.is_full()
+    /// The direction of its rows, if they are staged.
+    pub(super) fn staged_direction(&self) -> Option<Direction> {
+        self.first
+            .direction()
+            .filter(|_| self.route == Route::Staged)
     }
 
     /// It fails only for lack of memory to capture the source.
@@ -143,9 +167,15 @@ impl GatherTable {
                 (RowSource::Pattern, offset, 0)
             }
         };
+        let dst = op.dst().place;
+        if source != RowSource::DeviceAddress || dst.view.is_none() {
+            self.staged += CommandBatch::room_for(size);
+        }
+        self.bytes += size;
+        self.touches_host |= op.direction().is_some();
         self.rows.push(GatherRow {
-            dst: op.dst().view().address,
-            dst_key: op.dst().place.key,
+            dst: dst.view.map_or(dst.cpu, |view| view.address),
+            dst_key: dst.key,
             src,
             src_key,
             size: size as u32,
@@ -154,7 +184,7 @@ impl GatherTable {
         Ok(())
     }
 
-    /// Takes back the latest rows.
+    /// Takes back the latest rows. The totals stay, as upper bounds.
     pub fn remove_last(&mut self, count: usize) {
         self.rows.truncate(self.rows.len() - count);
     }
@@ -172,17 +202,23 @@ impl GatherTable {
         &self.captured[row.src as usize..][..row.size as usize]
     }
 
-    /// The keys, as in `Place`, of all that the rows read and write.
-    pub fn keys(&self) -> impl Iterator<Item = Range<u64>> {
-        self.rows
-            .iter()
-            .flat_map(|row| row.read().into_iter().chain([row.written()]))
+    pub fn uses(&self) -> impl Iterator<Item = MemoryUse> {
+        self.rows.iter().flat_map(|row| {
+            let read = row.read().map(|keys| MemoryUse {
+                keys,
+                writes: false,
+            });
+            read.into_iter().chain([MemoryUse {
+                keys: row.written(),
+                writes: true,
+            }])
+        })
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span<'static>> {
         self.rows.iter().map(|row| {
             let is_set = row.source == RowSource::Pattern;
-            copy_op::span(is_set, row.size.into(), self.route, self.cause)
+            copy_op::span(is_set, row.size.into(), self.route, self.first.cause)
         })
     }
 }

@@ -1,18 +1,17 @@
-//! The host route: the CPU does the whole copy or set, on several threads if it is large.
+//! The host route, and the mapped route of queued uploads: the CPU does the whole copy or set, on
+//! several threads if it is large.
 
 use super::copy_op::{CopyOp, CopySource};
 use super::cpu;
+use super::resources::ContextResources;
 use super::shape::Pieces;
-use super::submitter::Submitter;
 use crate::error::Result;
 
 /// Less than this is not worth waking a worker for.
 const MIN_PIECE: u64 = 2 << 20;
 const MAX_PIECE: u64 = 128 << 20;
 
-pub fn run(submitter: &mut Submitter, &op: &CopyOp) -> Result<()> {
-    submitter.finish()?;
-    let resources = &submitter.resources;
+pub fn run(resources: &ContextResources, &op: &CopyOp) -> Result<()> {
     let _activity = resources.health.begin()?;
     let volume = op.volume();
     if volume.bytes() <= MIN_PIECE {

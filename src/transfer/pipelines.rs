@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use vkferry_abi::VkfConstant;
 
 use super::copy_op::{CopyOp, CopySource};
@@ -14,9 +15,13 @@ pub(crate) const MAX_DISPATCH_BYTES: u64 = 1 << 30;
 const GROUP_SIZE: u64 = 256;
 const MAX_GROUPS: u64 = 65535;
 
+crate::tune::tunable! {
 /// An upload by this few workgroups leaves room on the link for a copy engine's download. A second
 /// engine, or many more workgroups, would slow both directions down.
 const DUPLEX_GROUPS: u64 = 80;
+/// This many fill the link, and leave room on the device for the rest of their wave.
+const LINK_GROUPS: u64 = 256;
+}
 
 /// The library's compiled shaders, for one device.
 pub struct Shaders {
@@ -55,12 +60,13 @@ impl Shaders {
 
     /// Records an op of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
     pub fn record(&self, commands: &mut CommandBuffer, op: &CopyOp) {
-        self.record_in_groups(commands, op, MAX_GROUPS);
+        let groups = op.direction().map_or(MAX_GROUPS, |_| *LINK_GROUPS);
+        self.record_in_groups(commands, op, groups);
     }
 
     /// As `record`, for an upload that shares the PCIe link with a download.
     pub fn record_duplex(&self, commands: &mut CommandBuffer, op: &CopyOp) {
-        self.record_in_groups(commands, op, DUPLEX_GROUPS);
+        self.record_in_groups(commands, op, *DUPLEX_GROUPS);
     }
 
     fn record_in_groups(&self, commands: &mut CommandBuffer, op: &CopyOp, max_groups: u64) {
@@ -80,10 +86,10 @@ impl Shaders {
 
         // As Args in volume.comp.
         let repeated = pattern.unwrap_or(Pattern::byte(0));
-        let mut args: Vec<u8> = Vec::with_capacity(128);
+        let mut args = SmallVec::<[u8; 128]>::new();
         args.extend(repeated.repeated(32));
         for end in [dst, src] {
-            args.extend(
+            args.extend_from_slice(
                 [end.view().address, end.pitch.row, end.pitch.slice]
                     .map(u64::to_le_bytes)
                     .as_flattened(),
@@ -96,7 +102,7 @@ impl Shaders {
             slots,
             repeated.size(),
         ];
-        args.extend(
+        args.extend_from_slice(
             counts
                 .map(|count| (count as u32).to_le_bytes())
                 .as_flattened(),

@@ -22,7 +22,7 @@ use crate::vulkan::{Device, SyncPoint};
 
 pub(crate) const BOUNCE_SIZE: u64 = 4 << 20;
 // Together, these keep a device's staging memory at or below 224 MiB.
-const MAX_BATCHES: usize = 128;
+const MAX_BATCHES: usize = 64;
 const MAX_BOUNCE_BUFFERS: usize = 48;
 
 /// What all streams of a context share. The lower layers, which cannot import `Context`, use this.
@@ -44,7 +44,8 @@ pub struct DeviceResources {
     compute_batches: Arc<LeasePool<CommandBatch>>,
     engine_batches: Arc<LeasePool<CommandBatch>>,
     /// What `reserve_commands` has made.
-    reserved: OnceCell<(Option<Shaders>, Vec<LeaseReservation>)>,
+    reserved: OnceCell<Vec<LeaseReservation>>,
+    shaders: OnceCell<Shaders>,
 }
 
 impl ContextResources {
@@ -66,6 +67,31 @@ impl ContextResources {
             spare_tables: SpareTables::new(),
             has_quiesced: Mutex::new(Rank::LossReport, false),
         })
+    }
+
+    /// Has a worker compile the library's shaders, which the first copy would otherwise wait for.
+    pub fn prepare_shaders(self: &Arc<Self>) {
+        let needs_shaders = |on_device: &DeviceResources| {
+            on_device.has_shaders() && !on_device.device.has(VKF_DEVICE_UNIFIED)
+        };
+        if !self.devices.iter().any(needs_shaders) {
+            return;
+        }
+        let resources = Arc::downgrade(self);
+        // After a failure, the first copy tries again and reports it.
+        self.factory.workers.start(move || {
+            let Some(resources) = resources.upgrade() else {
+                return Ok(());
+            };
+            let mut devices = resources
+                .devices
+                .iter()
+                .filter(|on_device| needs_shaders(on_device));
+            devices.try_for_each(|on_device| {
+                let _activity = resources.health.begin()?;
+                on_device.compile_shaders()
+            })
+        });
     }
 
     /// Reports a loss, but only once no thread or device touches the caller's memory any more.
@@ -160,6 +186,7 @@ impl DeviceResources {
             compute_batches: batches(true),
             engine_batches: batches(false),
             reserved: OnceCell::new(Rank::DeviceSetup),
+            shaders: OnceCell::new(Rank::DeviceSetup),
         }
     }
 
@@ -168,8 +195,8 @@ impl DeviceResources {
         self.device.has(VKF_DEVICE_GATHER)
     }
 
-    /// Makes the shaders and a batch for each kind of queue, so that recording commands for this
-    /// device cannot fail for memory from now on.
+    /// Makes a batch for each kind of queue, so that recording commands for this device cannot
+    /// fail for memory from now on.
     #[inline]
     pub fn reserve_commands(&self) -> Result<()> {
         let make = || {
@@ -177,40 +204,72 @@ impl DeviceResources {
             if self.device.has(VKF_DEVICE_COPY_ENGINES) {
                 reservations.push(self.engine_batches.reserve()?);
             }
-            let shaders = self.has_shaders().then(|| Shaders::new(&self.device));
-            Ok((shaders.transpose()?, reservations))
+            Ok(reservations)
         };
         self.reserved.get_or_try_init(make).map(drop)
     }
 
-    /// As `reserve_commands`, and with a bounce buffer for as long as the result is kept.
+    #[inline]
+    fn compile_shaders(&self) -> Result<()> {
+        let compile = || Shaders::new(&self.device);
+        self.shaders.get_or_try_init(compile).map(drop)
+    }
+
+    /// As `reserve_commands`, for the commands of copies and sets.
+    #[inline]
+    pub fn reserve_copies(&self) -> Result<()> {
+        if self.has_shaders() {
+            self.compile_shaders()?;
+        }
+        self.reserve_commands()
+    }
+
+    /// As `reserve_copies`, and with a bounce buffer for as long as the result is kept.
     pub fn reserve_staging(&self) -> Result<LeaseReservation> {
-        self.reserve_commands()?;
+        self.reserve_copies()?;
         self.bounce_buffers.reserve()
     }
 
     pub(super) fn shaders(&self) -> &Shaders {
-        let reserved = self.reserved.get().and_then(|reserved| reserved.0.as_ref());
-        reserved.expect("shaders are made when their work is enqueued")
+        let shaders = self.shaders.get();
+        shaders.expect("shaders are made when their work is enqueued")
+    }
+
+    fn batches_for(&self, queue: usize) -> &Arc<LeasePool<CommandBatch>> {
+        match self.device.is_compute_queue(queue) {
+            true => &self.compute_batches,
+            false => &self.engine_batches,
+        }
     }
 
     /// A batch that is recording for a queue. It waits if all are in use.
-    pub(super) fn begin_batch(&self, queue: usize) -> Result<Lease<CommandBatch>> {
-        let batches = if self.device.is_compute_queue(queue) {
-            &self.compute_batches
-        } else {
-            &self.engine_batches
-        };
-        let mut batch = batches.take()?;
-        batch.begin(queue)?;
-        Ok(batch)
+    pub fn begin_batch(&self, queue: usize) -> Result<Lease<CommandBatch>> {
+        let mut batch = self.batches_for(queue).take()?;
+        batch.begin(queue).map(|()| batch)
     }
 
-    pub(super) fn submit(&self, mut batch: Lease<CommandBatch>) -> Result<SyncPoint> {
+    /// As `begin_batch`, but `None` if all are in use.
+    pub fn try_begin_batch(&self, queue: usize) -> Result<Option<Lease<CommandBatch>>> {
+        let batch = self.batches_for(queue).try_take();
+        batch
+            .map(|mut batch| batch.begin(queue).map(|()| batch))
+            .transpose()
+    }
+
+    /// As `Device::submit`.
+    pub fn submit(
+        &self,
+        batch: &mut Lease<CommandBatch>,
+        waits: &[&SyncPoint],
+        signals: bool,
+    ) -> Result<SyncPoint> {
         batch.commands.end()?;
         // SAFETY: the batch goes back to its pool with the sync point, and is not lent or dropped
         // before that is done.
-        let sync_point = unsafe { self.device.submit(batch.queue(), &batch.commands) }?;
+        let sync_point = unsafe {
+            self.device
+                .submit(batch.queue(), &batch.commands, waits, signals)
+        }?;
         batch.sync_point = Some(sync_point.clone());
         Ok(sync_point)
     }

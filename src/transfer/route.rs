@@ -4,10 +4,20 @@ use std::ffi::CStr;
 
 use vkferry_abi::*;
 
+use crate::tune::tunable;
+
 /// From this size on, a copy gets a command of its own.
 pub(crate) const BULK: u64 = 1 << 20;
 /// The most bytes that the CPU copies within a call, or into a batch's scratch buffer.
 pub(crate) const SMALL: u64 = 64 << 10;
+tunable! {
+/// Up to this size, a copy between host and device stays on its kernels' queue. A copy engine is no
+/// faster, and changing queues takes time.
+pub(crate) const MAX_SHADED: u64 = 4 << 20;
+/// Up to this size, the CPU writes unpinned bytes into mapped device memory. Beyond it, several
+/// threads and a copy engine are faster.
+const MAX_MAPPED_UPLOAD: u64 = 4 << 20;
+}
 /// The largest set that is written out and gathered.
 const TINY_SET: u64 = 1 << 10;
 
@@ -83,10 +93,18 @@ pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, has_shader
             (_, Pattern) if bytes > TINY_SET => Route::Shader,
             _ if bytes < BULK => Route::Gather,
             (Device(_), Device(_)) => Route::Shader,
+            _ if bytes <= *MAX_SHADED => Route::Shader,
             _ => Route::Engine,
         },
         _ => Route::Host,
     }
+}
+
+/// Whether the CPU should write a linear upload of unpinned bytes straight into device memory that
+/// is mapped, instead of staging it. Smaller ones are quicker gathered.
+#[inline]
+pub fn is_written_in_place(bytes: u64) -> bool {
+    bytes > SMALL && bytes <= *MAX_MAPPED_UPLOAD
 }
 
 /// The route by which the calling thread can do the work at once, if its stream is idle.
@@ -146,8 +164,8 @@ mod tests {
     fn routes_change_at_their_thresholds() {
         let route = |src, bytes| choose(Device(0), src, bytes, true, true);
         assert_eq!(
-            [route(Pinned, BULK - 1), route(Pinned, BULK)],
-            [Route::Gather, Route::Engine]
+            [BULK - 1, BULK, *MAX_SHADED, *MAX_SHADED + 1].map(|bytes| route(Pinned, bytes)),
+            [Route::Gather, Route::Shader, Route::Shader, Route::Engine]
         );
         assert_eq!(
             [route(Device(0), BULK - 1), route(Device(0), BULK)],

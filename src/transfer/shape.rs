@@ -197,14 +197,6 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// `size` bytes at `offset` of a linear volume.
-    pub fn linear(offset: u64, size: u64) -> Self {
-        Self {
-            origin: [offset, 0, 0],
-            volume: Volume::linear(size),
-        }
-    }
-
     pub fn is_within(&self, whole: Volume) -> bool {
         let [x, y, z] = self.origin;
         x + self.volume.width <= whole.width
@@ -267,10 +259,6 @@ impl Pieces {
             depth,
         };
         Piece { origin, volume }
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Piece> {
-        (0..self.count()).map(move |index| self.get(index))
     }
 }
 

@@ -4,13 +4,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use vkferry_abi::VKF_DEVICE_COPY_ENGINES;
-
 use super::copy_op::{CopyOp, CopySource, Endpoint};
 use super::lease::Lease;
 use super::resources::{BOUNCE_SIZE, ContextResources};
 use super::shape::{Piece, Pieces, Volume};
-use super::submitter::Submitter;
 use super::{cpu, engine};
 use crate::error::Result;
 use crate::memory::Storage;
@@ -18,22 +15,29 @@ use crate::os::areas;
 use crate::vulkan::{QueueKind, SyncPoint};
 use crate::workers::{IndexCounter, WorkerRole};
 
+crate::tune::tunable! {
 /// Smaller pieces cost more in submissions than they gain in overlap.
-const MIN_PIECE: u64 = 512 << 10;
+const MIN_PIECE: u64 = 256 << 10;
+/// Less than this is not worth waking a worker for.
+const MIN_SHARE: u64 = 1 << 20;
+/// A smaller destination is likely to be a buffer that is used again, and has its pages.
+const MIN_POPULATED: u64 = 8 << 20;
+const STAGED_SHADER: u64 = 0;
+}
 const BOUNCES_PER_WORKER: usize = 2;
+/// Nothing overlaps the first piece's hop, so there should be several.
+const PIECES_PER_WORKER: u64 = 4;
 /// Enough to keep both devices busy also when submitting is slow.
 const PEER_WORKERS: u64 = 8;
 
 /// One staged or peer copy, as its workers share it. The sides are those of a `CopyOp`.
 struct StagedCopy {
     resources: Arc<ContextResources>,
-    ordinal: usize,
     dst: Endpoint,
     src: Endpoint,
     pieces: Pieces,
     indices: IndexCounter,
-    /// Whether a worker may return before its last hop is done.
-    leaves_in_flight: bool,
+    bytes: u64,
 }
 
 /// The host memory that one piece passes through. It is one lease, or two if no storage is reached
@@ -44,57 +48,30 @@ struct BounceBuffer {
     sync_point: Option<SyncPoint>,
 }
 
-/// Returns once the CPU's part is done. Only an upload on a copy engine is then still in flight.
-pub fn run(submitter: &mut Submitter, op: &CopyOp) -> Result<()> {
+/// Does all of an op, once its stream's earlier work is done.
+pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
     let (&dst, &CopySource::Memory(src), volume) = (op.dst(), op.src(), op.volume()) else {
         unreachable!("a staged copy reads memory");
     };
-    let (resources, ordinal) = (submitter.resources.clone(), submitter.ordinal);
-    let upload_engine = dst
-        .place
-        .owner
-        .filter(|_| src.place.owner.is_none() && volume.is_linear())
-        .and_then(|device| {
-            let device = &resources.devices[usize::from(device)].device;
-            device
-                .has(VKF_DEVICE_COPY_ENGINES)
-                .then(|| (device, device.queue_for(QueueKind::Upload, ordinal)))
-        });
-    // Earlier work must be done before the CPU reads the source, unless that work is all uploads:
-    // those write no host memory, and their queue keeps the order.
-    match upload_engine {
-        Some((device, queue))
-            if device.is_upload_only(queue) && submitter.is_on(device.position, queue) =>
-        {
-            submitter.flush().map(drop)?
-        }
-        _ => submitter.finish()?,
-    }
     let _activity = resources.health.begin()?;
     let workers = &resources.factory.workers;
     let is_peer = dst.place.owner.is_some() && src.place.owner.is_some();
     let threads = if is_peer {
         PEER_WORKERS
     } else {
-        workers.limit()
+        (volume.bytes() / *MIN_SHARE).clamp(1, workers.limit())
     };
-    let size =
-        (volume.bytes() / (threads * BOUNCES_PER_WORKER as u64)).clamp(MIN_PIECE, BOUNCE_SIZE);
+    let size = (volume.bytes() / (threads * PIECES_PER_WORKER)).clamp(*MIN_PIECE, BOUNCE_SIZE);
     let pieces = Pieces::new(volume, size, 4096);
     let copy = StagedCopy {
         resources: resources.clone(),
-        ordinal,
         dst,
         src,
         pieces,
         indices: IndexCounter::new(pieces.count()),
-        leaves_in_flight: upload_engine.is_some(),
+        bytes: volume.bytes(),
     };
-    workers.share(threads.min(pieces.count()), move |role| copy.work(role))?;
-    if let Some((device, queue)) = upload_engine {
-        submitter.continue_from(device.latest(queue));
-    }
-    Ok(())
+    workers.share(threads.min(pieces.count()), move |role| copy.work(role))
 }
 
 impl BounceBuffer {
@@ -157,11 +134,7 @@ impl StagedCopy {
                 }
             }
             let Some((mut bounce, piece)) = filled.pop_front() else {
-                return if self.leaves_in_flight {
-                    Ok(())
-                } else {
-                    empty.iter_mut().try_for_each(BounceBuffer::wait_for_device)
-                };
+                return empty.iter_mut().try_for_each(BounceBuffer::wait_for_device);
             };
             self.drain(&mut bounce, &piece)?;
             empty.push_back(bounce);
@@ -208,7 +181,7 @@ impl StagedCopy {
     /// Waits for `fill`, and starts the hop from the bounce buffer to the destination.
     fn drain(&self, bounce: &mut BounceBuffer, piece: &Piece) -> Result<()> {
         let (dst, volume) = (self.dst.at(piece), piece.volume);
-        if dst.place.owner.is_none() && volume.is_linear() && self.pieces.count() > 1 {
+        if dst.place.owner.is_none() && volume.is_linear() && self.bytes >= *MIN_POPULATED {
             // One call faults untouched pages in much quicker than the copy would, page by page.
             areas::populate(&(dst.place.cpu..dst.place.cpu + volume.width), true);
         }
@@ -257,19 +230,20 @@ impl StagedCopy {
         };
         let on_device = &self.resources.devices[device];
         let is_duplex = dst.place.owner.is_some() && self.shares_link();
-        let by_shader = (is_duplex || !volume.is_linear()) && on_device.has_shaders();
+        let by_shader = (is_duplex || !volume.is_linear() || self.bytes <= *STAGED_SHADER)
+            && on_device.has_shaders();
         let kind = match dst.place.owner {
             _ if by_shader => QueueKind::Compute,
             Some(_) => QueueKind::Upload,
             None => QueueKind::Download,
         };
-        let mut batch = on_device.begin_batch(on_device.device.queue_for(kind, self.ordinal))?;
+        let mut batch = on_device.begin_batch(on_device.device.queue_for(kind))?;
         let commands = &mut batch.commands;
         match by_shader {
             true if is_duplex => on_device.shaders().record_duplex(commands, &op),
             true => on_device.shaders().record(commands, &op),
             false => engine::record(commands, &op),
         }
-        on_device.submit(batch).map(Some)
+        on_device.submit(&mut batch, &[], true).map(Some)
     }
 }

@@ -1,16 +1,47 @@
-//! Command buffers. Each command is ordered after everything before it on its queue, and the last
-//! one before the host.
+//! Command buffers, and the narrowest barriers between their commands.
+//!
+//! The commands between two barriers are all of one stage, and a barrier names only the stages on
+//! its two sides. Vulkan chains such barriers, so each orders all that comes before it on its queue.
+//! The chain runs on from one command buffer to the next, and each ends with a barrier to the host.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
 use ash::vk::{self, AccessFlags as Access, Handle, PipelineStageFlags as Stage};
 
-use super::{Device, Pipeline, Timestamp};
+use super::{Device, DeviceView, Pipeline, Timestamp};
 use crate::error::Result;
 
 /// Offsets into two buffers, and a size.
 pub type CopyRegion = vk::BufferCopy;
+
+/// One side of a barrier.
+type Scope = (Stage, Access);
+
+const fn reads_and_writes(stage: Stage, reads: Access, writes: Access) -> Scope {
+    (stage, Access::from_raw(reads.as_raw() | writes.as_raw()))
+}
+
+const SHADERS: Scope = reads_and_writes(
+    Stage::COMPUTE_SHADER,
+    Access::SHADER_READ,
+    Access::SHADER_WRITE,
+);
+const TRANSFERS: Scope = reads_and_writes(
+    Stage::TRANSFER,
+    Access::TRANSFER_READ,
+    Access::TRANSFER_WRITE,
+);
+const ANYTHING: Scope = reads_and_writes(
+    Stage::ALL_COMMANDS,
+    Access::MEMORY_READ,
+    Access::MEMORY_WRITE,
+);
+const HOST: Scope = reads_and_writes(Stage::HOST, Access::HOST_READ, Access::HOST_WRITE);
+
+fn union(a: Scope, b: Scope) -> Scope {
+    (a.0 | b.0, a.1 | b.1)
+}
 
 /// A `VkCommandBuffer` in a pool of its own, so that any thread can record it.
 pub struct CommandBuffer {
@@ -18,6 +49,13 @@ pub struct CommandBuffer {
     pool: vk::CommandPool,
     pub(super) raw: vk::CommandBuffer,
     is_recording: bool,
+    /// Where the command buffers of its queue hand the chain of barriers on.
+    link: Scope,
+    /// Of the commands since the last barrier.
+    scope: Scope,
+    needs_barrier: bool,
+    bound: vk::Pipeline,
+    has_only_dispatches: bool,
 }
 
 impl CommandBuffer {
@@ -31,11 +69,17 @@ impl CommandBuffer {
         let pool = device.check("vkCreateCommandPool", unsafe {
             device.raw.create_command_pool(&info, None)
         })?;
+        let link = if compute { SHADERS } else { TRANSFERS };
         let mut commands = Self {
             device: device.clone(),
             pool,
             raw: vk::CommandBuffer::null(),
             is_recording: false,
+            link,
+            scope: link,
+            needs_barrier: true,
+            bound: vk::Pipeline::null(),
+            has_only_dispatches: true,
         };
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(pool)
@@ -65,11 +109,39 @@ impl CommandBuffer {
             )?;
         }
         self.is_recording = true;
+        (self.scope, self.needs_barrier) = (self.link, true);
+        (self.bound, self.has_only_dispatches) = (vk::Pipeline::null(), true);
         Ok(())
     }
 
+    /// Orders the next command after all before it. Without this, commands may overlap.
+    pub fn barrier(&mut self) {
+        self.needs_barrier = true;
+    }
+
+    /// Whether it names no buffer and no query, which would be in use until a semaphore says
+    /// otherwise.
+    pub fn has_only_dispatches(&self) -> bool {
+        self.has_only_dispatches
+    }
+
+    /// Sets a word of host memory to 1, once the host can see what the commands so far wrote.
+    ///
+    /// # Safety
+    /// The word is aligned, and lasts until the commands are done.
+    pub unsafe fn set_flag(&mut self, word: DeviceView) {
+        self.record_barrier(union(HOST, TRANSFERS));
+        self.scope = TRANSFERS;
+        let buffer = vk::Buffer::from_raw(word.buffer);
+        // SAFETY: the buffer is recording, and the caller vouches for the word.
+        unsafe { (self.device.raw).cmd_fill_buffer(self.raw, buffer, word.offset, 4, 1) };
+    }
+
     pub fn end(&mut self) -> Result<()> {
-        self.barrier(Stage::HOST, Access::HOST_READ | Access::HOST_WRITE);
+        self.record_barrier(match self.scope == self.link {
+            true => HOST,
+            false => union(HOST, self.link),
+        });
         self.is_recording = false;
         // SAFETY: the buffer is recording.
         self.device.check("vkEndCommandBuffer", unsafe {
@@ -81,7 +153,7 @@ impl CommandBuffer {
     /// `dst` and `src` are buffers of this device that last until the commands are done. `regions`
     /// lie inside them, and do not overlap.
     pub unsafe fn copy(&mut self, dst: u64, src: u64, regions: &[CopyRegion]) {
-        self.after_earlier_work();
+        self.prepare(TRANSFERS);
         let (dst, src) = (vk::Buffer::from_raw(dst), vk::Buffer::from_raw(src));
         // SAFETY: the buffer is recording, and the caller vouches for the regions.
         unsafe { self.device.raw.cmd_copy_buffer(self.raw, src, dst, regions) };
@@ -92,14 +164,17 @@ impl CommandBuffer {
     /// counts are within the device's limits. The pipeline, and the memory that the shader touches,
     /// last until the commands are done.
     pub unsafe fn dispatch(&mut self, pipeline: &Pipeline, args: &[u8], [x, y, z]: [u32; 3]) {
-        self.after_earlier_work();
+        self.prepare(SHADERS);
         let device = &self.device;
         // SAFETY: the buffer is recording, every pipeline has this layout, and the caller vouches
         // for the rest.
         unsafe {
-            device
-                .raw
-                .cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, pipeline.raw);
+            if std::mem::replace(&mut self.bound, pipeline.raw) != pipeline.raw {
+                let compute = vk::PipelineBindPoint::COMPUTE;
+                device
+                    .raw
+                    .cmd_bind_pipeline(self.raw, compute, pipeline.raw);
+            }
             device.raw.cmd_push_constants(
                 self.raw,
                 device.layout,
@@ -111,11 +186,14 @@ impl CommandBuffer {
         }
     }
 
+    /// Reads the clock once all earlier commands of the queue are done.
+    ///
     /// # Safety
     /// This is a compute command buffer of the stamp's device. The stamp lasts until the commands
     /// are done.
     pub unsafe fn timestamp(&mut self, stamp: &Timestamp) {
-        self.after_earlier_work();
+        assert!(self.is_recording, "a command buffer is not recording");
+        self.has_only_dispatches = false;
         let (pool, index) = stamp.query;
         // SAFETY: the buffer is recording, and only a device with timestamps makes stamps.
         unsafe {
@@ -128,29 +206,35 @@ impl CommandBuffer {
         }
     }
 
-    /// Lends the `VkCommandBuffer` to the caller's own code.
+    /// Lends the `VkCommandBuffer` to the caller's own code, after a full barrier.
     pub fn lend(&mut self, record: impl FnOnce(*mut c_void)) {
-        self.after_earlier_work();
+        (self.scope, self.needs_barrier) = (ANYTHING, true);
+        self.prepare(ANYTHING);
+        self.bound = vk::Pipeline::null();
         record(self.raw.as_raw() as *mut c_void);
     }
 
-    fn after_earlier_work(&mut self) {
-        self.barrier(
-            Stage::ALL_COMMANDS,
-            Access::MEMORY_READ | Access::MEMORY_WRITE,
-        );
+    /// Comes before each command.
+    fn prepare(&mut self, scope: Scope) {
+        assert!(self.is_recording, "a command buffer is not recording");
+        if std::mem::take(&mut self.needs_barrier) || scope != self.scope {
+            self.record_barrier(scope);
+        }
+        self.scope = scope;
+        self.has_only_dispatches &= scope == SHADERS;
     }
 
-    fn barrier(&mut self, stage: Stage, access: Access) {
+    fn record_barrier(&mut self, (stage, access): Scope) {
         assert!(self.is_recording, "a command buffer is not recording");
+        let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE | Access::MEMORY_WRITE;
         let barrier = vk::MemoryBarrier::default()
-            .src_access_mask(Access::MEMORY_WRITE)
+            .src_access_mask(self.scope.1 & writes)
             .dst_access_mask(access);
         // SAFETY: the buffer is recording.
         unsafe {
             self.device.raw.cmd_pipeline_barrier(
                 self.raw,
-                Stage::ALL_COMMANDS,
+                self.scope.0,
                 stage,
                 Default::default(),
                 &[barrier],

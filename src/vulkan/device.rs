@@ -132,18 +132,18 @@ impl Device {
         self.adapter.flags() & !self.disabled & flag != 0
     }
 
-    /// The index of the queue that serves `kind` for the stream with this ordinal.
-    pub fn queue_for(&self, kind: QueueKind, ordinal: usize) -> usize {
+    /// The index of the first queue that serves `kind`.
+    pub fn queue_for(&self, kind: QueueKind) -> usize {
         match (kind, self.queues.len() - self.compute_queues) {
-            (QueueKind::Compute, _) | (_, 0) => ordinal % self.compute_queues,
+            (QueueKind::Compute, _) | (_, 0) => 0,
             (QueueKind::Upload, _) => self.compute_queues,
             (QueueKind::Download, _) => self.queues.len() - 1,
         }
     }
 
-    /// Whether a queue serves `QueueKind::Upload` and nothing else.
-    pub fn is_upload_only(&self, queue: usize) -> bool {
-        queue == self.compute_queues && queue + 1 < self.queues.len()
+    /// How many compute queues and copy engines it has. Queues are numbered in that order.
+    pub fn queue_counts(&self) -> (usize, usize) {
+        (self.compute_queues, self.queues.len() - self.compute_queues)
     }
 
     pub fn is_compute_queue(&self, queue: usize) -> bool {

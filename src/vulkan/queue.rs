@@ -1,32 +1,33 @@
-//! Hardware queues. Each has a timeline that counts its submissions, and none ever waits: work is
-//! submitted only once what it depends on elsewhere is done.
+//! Hardware queues. Each has a timeline semaphore that counts its submissions. A submission waits
+//! only for ones that are already submitted, so no queue ever waits for the host.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ash::vk;
+use smallvec::SmallVec;
 
 use super::{CommandBuffer, Device, Named};
 use crate::error::{Result, failure};
-use crate::health::WATCH_INTERVAL;
+use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::invariants::Rank;
 use crate::sync::{self, Mutex};
 
-/// How long a wait polls. A GPU's answer often comes sooner than a sleeping thread would wake.
-const SPIN_TIME: Duration = Duration::from_micros(1000);
-/// How long it then polls between naps, before it sleeps in the driver. The driver can wake it half
-/// a millisecond late, which matters for work this short.
-const NAP_TIME: Duration = Duration::from_millis(50);
-const NAP: Duration = Duration::from_micros(20);
-
 /// A `VkQueue`, and the timeline semaphore that counts its submissions.
 pub(super) struct Queue {
-    /// The handle, and the number of submissions.
-    handle: Mutex<(vk::Queue, u64)>,
+    state: Mutex<QueueState>,
     pub timeline: vk::Semaphore,
+    /// The highest value that a submission signals. It changes under the lock.
+    signalled: AtomicU64,
     /// The highest value that the timeline was seen to have.
     completed: AtomicU64,
+}
+
+/// What the lock of a `Queue` guards.
+struct QueueState {
+    raw: vk::Queue,
+    submitted: u64,
 }
 
 impl Queue {
@@ -36,11 +37,16 @@ impl Queue {
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: the device was made with this queue, and with timeline semaphores.
         unsafe {
+            let state = QueueState {
+                raw: device.get_device_queue(family, index),
+                submitted: 0,
+            };
             Ok(Self {
-                handle: Mutex::new(Rank::Queue, (device.get_device_queue(family, index), 0)),
+                state: Mutex::new(Rank::Queue, state),
                 timeline: device
                     .create_semaphore(&info, None)
                     .named("vkCreateSemaphore")?,
+                signalled: AtomicU64::new(0),
                 completed: AtomicU64::new(0),
             })
         }
@@ -57,7 +63,9 @@ pub struct SyncPoint {
 }
 
 impl Device {
-    /// A failure loses the context.
+    /// Submits commands that start once `waits` are done. Unless it `signals`, the sync point is
+    /// seen to be done only after a later signal, and no queue can wait for it. A failure loses the
+    /// context.
     ///
     /// # Safety
     /// The commands are ended, for this queue's family, and not yet submitted. They are neither
@@ -66,20 +74,87 @@ impl Device {
         self: &Arc<Self>,
         queue: usize,
         commands: &CommandBuffer,
+        waits: &[&SyncPoint],
+        signals: bool,
     ) -> Result<SyncPoint> {
-        let buffers = [commands.raw];
+        for wait in waits {
+            let signalled = wait.device.queues[wait.queue]
+                .signalled
+                .load(Ordering::Acquire);
+            let is_sound = Arc::ptr_eq(self, &wait.device) && signalled >= wait.value;
+            assert!(
+                is_sound,
+                "a queue would wait for a signal that is not submitted"
+            );
+        }
         let _activity = self.health.begin()?;
         self.submits.fetch_add(1, Ordering::Relaxed);
-        self.signal_after(queue, |handle, signal, values| {
-            let info = vk::SubmitInfo::default()
-                .command_buffers(&buffers)
-                .signal_semaphores(signal)
-                .push_next(values);
-            // SAFETY: the queue is locked, and the caller vouches for the commands.
-            unsafe { self.raw.queue_submit(handle, &[info], vk::Fence::null()) }
-                .named("vkQueueSubmit")
+        let mut state = self.queues[queue].state.lock();
+        let value = state.submitted + 1;
+        let signal = signals.then_some(value);
+        // SAFETY: by this function's contract.
+        unsafe { self.submit_locked(queue, &state, &[commands.raw], waits, signal) }?;
+        state.submitted = value;
+        Ok(SyncPoint {
+            device: self.clone(),
+            queue,
+            value,
         })
-        .map_err(|error| self.health.lose(&error))
+    }
+
+    /// # Safety
+    /// As for `submit`. `state` is the queue's.
+    unsafe fn submit_locked(
+        &self,
+        queue: usize,
+        state: &QueueState,
+        buffers: &[vk::CommandBuffer],
+        waits: &[&SyncPoint],
+        signal: Option<u64>,
+    ) -> Result<()> {
+        let (awaited, values): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) = waits
+            .iter()
+            .map(|wait| (self.queues[wait.queue].timeline, wait.value))
+            .unzip();
+        let stages =
+            SmallVec::<[_; 4]>::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
+        let timeline = signal.map(|_| self.queues[queue].timeline);
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&values)
+            .signal_semaphore_values(signal.as_slice());
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&awaited)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(buffers)
+            .signal_semaphores(timeline.as_slice())
+            .push_next(&mut values);
+        // SAFETY: the queue is locked, and the caller vouches for the commands and the waits.
+        unsafe { self.raw.queue_submit(state.raw, &[info], vk::Fence::null()) }
+            .named("vkQueueSubmit")
+            .map_err(|error| self.health.lose(&error))?;
+        let signalled = &self.queues[queue].signalled;
+        signalled.fetch_max(signal.unwrap_or(0), Ordering::Release);
+        Ok(())
+    }
+
+    /// Makes sure that the timeline will reach `value`, which has been submitted.
+    fn signal_locked(&self, queue: usize, state: &QueueState, value: u64) -> Result<()> {
+        let latest = state.submitted;
+        match self.queues[queue].signalled.load(Ordering::Acquire) < value {
+            // SAFETY: there are no commands and no waits.
+            true => unsafe { self.submit_locked(queue, state, &[], &[], Some(latest)) },
+            false => Ok(()),
+        }
+    }
+
+    /// Lets all that has been submitted be seen to be done.
+    pub fn signal_all(&self) -> Result<()> {
+        let _activity = self.health.begin()?;
+        (0..self.queues.len()).try_for_each(|queue| {
+            let state = self.queues[queue].state.lock();
+            let latest = state.submitted;
+            self.signal_locked(queue, &state, latest)
+        })
     }
 
     /// Binds the pages of a sparse buffer, and waits for that.
@@ -94,79 +169,53 @@ impl Device {
         let buffers = [vk::SparseBufferMemoryBindInfo::default()
             .buffer(buffer)
             .binds(binds)];
-        let sync_point = self.signal_after(queue, |handle, signal, values| {
-            // Bindings are not ordered behind submissions, so this one waits for the one before.
-            // SAFETY: `values` points at one signal value.
-            let previous = [unsafe { *values.p_signal_semaphore_values } - 1];
-            let mut values = values.wait_semaphore_values(&previous);
-            let info = vk::BindSparseInfo::default()
-                .wait_semaphores(signal)
-                .buffer_binds(&buffers)
-                .signal_semaphores(signal)
-                .push_next(&mut values);
-            // SAFETY: the queue is locked, and the buffer and its memory outlive the wait.
-            unsafe {
-                self.check(
-                    "vkQueueBindSparse",
-                    self.raw
-                        .queue_bind_sparse(handle, &[info], vk::Fence::null()),
-                )?;
-                // Nor are later submissions ordered behind it, so the queue stays locked until
-                // then.
-                let idle = self.raw.queue_wait_idle(handle).named("vkQueueWaitIdle");
-                idle.map_err(|error| self.health.lose(&error))
-            }
-        })?;
-        sync_point.wait()
-    }
-
-    /// Calls `enqueue` with the queue locked, and with the timeline and the value that it must
-    /// signal.
-    fn signal_after(
-        self: &Arc<Self>,
-        queue: usize,
-        enqueue: impl FnOnce(
-            vk::Queue,
-            &[vk::Semaphore],
-            &mut vk::TimelineSemaphoreSubmitInfo,
-        ) -> Result<()>,
-    ) -> Result<SyncPoint> {
-        let mut handle = self.queues[queue].handle.lock();
-        let value = handle.1 + 1;
-        let values = [value];
-        let mut info = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
-        enqueue(handle.0, &[self.queues[queue].timeline], &mut info)?;
-        handle.1 = value;
-        Ok(SyncPoint {
-            device: self.clone(),
-            queue,
-            value,
-        })
-    }
-
-    /// The sync point of all that a queue has been given.
-    pub fn latest(self: &Arc<Self>, queue: usize) -> SyncPoint {
-        let value = self.queues[queue].handle.lock().1;
+        let mut state = self.queues[queue].state.lock();
+        let (previous, value) = ([state.submitted], [state.submitted + 1]);
+        // Bindings are not ordered behind submissions, so this one waits for the one before.
+        self.signal_locked(queue, &state, previous[0])?;
+        let timeline = [self.queues[queue].timeline];
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&previous)
+            .signal_semaphore_values(&value);
+        let info = vk::BindSparseInfo::default()
+            .wait_semaphores(&timeline)
+            .buffer_binds(&buffers)
+            .signal_semaphores(&timeline)
+            .push_next(&mut values);
+        // SAFETY: the queue is locked, and the buffer and its memory outlive the wait.
+        unsafe {
+            let bound = (self.raw).queue_bind_sparse(state.raw, &[info], vk::Fence::null());
+            self.check("vkQueueBindSparse", bound)?;
+            // Nor are later submissions ordered behind it, so the queue stays locked until then.
+            let idle = self.raw.queue_wait_idle(state.raw).named("vkQueueWaitIdle");
+            idle.map_err(|error| self.health.lose(&error))?;
+        }
+        let [value] = value;
+        state.submitted = value;
+        self.queues[queue].signalled.store(value, Ordering::Release);
+        drop(state);
+        let device = self.clone();
         SyncPoint {
-            device: self.clone(),
+            device,
             queue,
             value,
         }
+        .wait()
     }
 
     /// Waits until the device has finished, or has given up, all that was submitted.
     pub fn await_idle(&self) {
         for queue in &self.queues {
-            let handle = queue.handle.lock();
-            let (timeline, value) = ([queue.timeline], [handle.1]);
+            let state = queue.state.lock();
+            let (timeline, value) = ([queue.timeline], [queue.signalled.load(Ordering::Acquire)]);
             let info = vk::SemaphoreWaitInfo::default()
                 .semaphores(&timeline)
                 .values(&value);
             // SAFETY: the queue is locked.
             unsafe {
                 // A wait can fail for lack of memory with the work still running.
-                if handle.1 > queue.completed.load(Ordering::Acquire)
-                    && self.raw.queue_wait_idle(handle.0).is_err()
+                if state.submitted > queue.completed.load(Ordering::Acquire)
+                    && self.raw.queue_wait_idle(state.raw).is_err()
                 {
                     let _ = self
                         .raw
@@ -178,10 +227,6 @@ impl Device {
 }
 
 impl SyncPoint {
-    pub fn is_on(&self, device: &Device, queue: usize) -> bool {
-        self.device.position == device.position && self.queue == queue
-    }
-
     /// Whether it has been seen to be done. This does not ask the driver.
     pub fn is_known_done(&self) -> bool {
         self.device.queues[self.queue]
@@ -220,31 +265,16 @@ impl SyncPoint {
         }
     }
 
-    /// Polls for a while, at most `time`: busily at first, then between naps.
-    pub fn spin(&self, time: Duration) {
-        self.poll(SPIN_TIME.min(time), NAP_TIME.min(time));
-    }
-
-    fn poll(&self, busily: Duration, in_all: Duration) {
-        // A software device needs the CPU that polling would take.
-        if self.device.adapter.is_software() {
-            return;
-        }
-        let (start, is_over) = (Instant::now(), || {
-            self.is_done() || self.device.health.is_lost()
-        });
-        if !sync::spin(busily, is_over) {
-            while start.elapsed() < in_all && !is_over() {
-                std::thread::sleep(NAP);
-            }
-        }
-    }
-
     /// Sleeps for up to `time`, and tells whether it is done.
     pub fn wait_for(&self, time: Duration) -> Result<bool> {
         let device = &self.device;
         if !self.is_known_done() && !device.health.is_lost() {
-            let (timeline, value) = ([device.queues[self.queue].timeline], [self.value]);
+            let queue = &device.queues[self.queue];
+            if queue.signalled.load(Ordering::Acquire) < self.value {
+                let _activity = device.health.begin()?;
+                device.signal_locked(self.queue, &queue.state.lock(), self.value)?;
+            }
+            let (timeline, value) = ([queue.timeline], [self.value]);
             let info = vk::SemaphoreWaitInfo::default()
                 .semaphores(&timeline)
                 .values(&value);
@@ -260,17 +290,16 @@ impl SyncPoint {
         device.health.check_not_lost().map(|()| done)
     }
 
+    /// Polls busily at first, then between naps, and then sleeps. Its submission signals.
     pub fn wait(&self) -> Result<()> {
-        self.wait_after_spinning(SPIN_TIME)
-    }
-
-    /// As `wait`, for when a few microseconds do not matter.
-    pub fn sleep(&self) -> Result<()> {
-        self.wait_after_spinning(Duration::ZERO)
-    }
-
-    fn wait_after_spinning(&self, time: Duration) -> Result<()> {
-        self.poll(time, NAP_TIME);
+        let start = Instant::now();
+        let is_over = || self.is_done() || self.device.health.is_lost();
+        // A software device needs the CPU that polling would take.
+        if !self.device.adapter.is_software() && !sync::spin(SPIN_TIME, is_over) {
+            while start.elapsed() < NAP_TIME && !is_over() {
+                std::thread::sleep(NAP);
+            }
+        }
         while !self.wait_for(WATCH_INTERVAL)? {}
         Ok(())
     }

@@ -1,0 +1,317 @@
+//! The scheduler, which moves the operations of all of a context's streams along.
+//!
+//! It works in *passes*. A pass asks the devices what is done, takes operations from the streams'
+//! backlogs, has the planner plan them, and submits the plan. It never waits for a device or a
+//! callback. Callers that wait make passes, and `threads` covers for those that do not.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backlog::Operation;
+use super::task::{HostWork, Task};
+use super::threads::Threads;
+use super::{Stream, TimelinePoint};
+use crate::error::{Result, contain};
+use crate::invariants::Rank;
+use crate::schedule::planner::{Action, Planner, Step};
+use crate::schedule::{Submitter, Work};
+use crate::sync::atomic::AtomicU32;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::sync::{Mutex, MutexGuard};
+use crate::transfer::ContextResources;
+use crate::transfer::demand::Nanos;
+use crate::vulkan::SyncPoint;
+
+/// How many steps of a stream the planner gets at once.
+const WINDOW: usize = 512;
+/// How long a pass tries for a stream's lock. A call may hold that for long, and other streams
+/// must not wait for it.
+const STREAM_LOCK_TIME: Duration = Duration::from_micros(20);
+/// About how long a pass takes.
+const PASS_TIME: Duration = Duration::from_micros(50);
+
+/// What runs a context's streams.
+pub(super) struct Scheduler {
+    pub resources: Arc<ContextResources>,
+    pub threads: Threads,
+    state: Mutex<SchedulerState>,
+    /// How many threads are blocked on `state`. Those that only try it let them go first.
+    blocked: AtomicU32,
+    /// How many callers are making passes as fast as they can.
+    pub spinners: AtomicU32,
+    epoch: Instant,
+}
+
+/// What the scheduler's lock guards.
+struct SchedulerState {
+    planner: Planner<Arc<Stream>, Work, HostWork>,
+    submitter: Submitter,
+    /// The streams whose backlogs are not empty.
+    listed: Vec<Arc<Stream>>,
+    last_progress: Nanos,
+}
+
+/// The scheduler, locked.
+pub(super) struct SchedulerGuard<'a> {
+    scheduler: &'a Scheduler,
+    state: MutexGuard<'a, SchedulerState>,
+}
+
+/// What a pass has found.
+#[derive(Default)]
+pub(super) struct PassOutcome {
+    /// Someone must run each, and then call `SchedulerGuard::finish`.
+    pub tasks: Vec<Task>,
+    /// Whether a later pass may get further without any call or task coming first.
+    pub needs_polling: bool,
+    /// The time since any pass got further.
+    pub quiet: Duration,
+}
+
+impl Scheduler {
+    pub fn new(resources: Arc<ContextResources>) -> Arc<Self> {
+        let submitter = Submitter::new(resources.clone());
+        let state = SchedulerState {
+            planner: Planner::new(submitter.devices()),
+            submitter,
+            listed: Vec::new(),
+            last_progress: 0,
+        };
+        Arc::new_cyclic(|scheduler| Self {
+            resources,
+            threads: Threads::new(scheduler.clone()),
+            state: Mutex::new(Rank::Scheduler, state),
+            blocked: AtomicU32::new(0),
+            spinners: AtomicU32::new(0),
+            epoch: Instant::now(),
+        })
+    }
+
+    pub fn lock(&self) -> SchedulerGuard<'_> {
+        self.blocked.fetch_add(1, Relaxed);
+        let state = self.state.lock_after_spinning(PASS_TIME);
+        self.blocked.fetch_sub(1, Relaxed);
+        SchedulerGuard {
+            scheduler: self,
+            state,
+        }
+    }
+
+    pub fn try_lock(&self) -> Option<SchedulerGuard<'_>> {
+        let state = (self.blocked.load(Relaxed) == 0).then(|| self.state.try_lock())??;
+        Some(SchedulerGuard {
+            scheduler: self,
+            state,
+        })
+    }
+
+    /// Makes a pass, unless another thread's takes unusually long.
+    pub fn poll(&self) {
+        let state = self.state.try_lock_for(PASS_TIME);
+        let outcome = state.map(|state| {
+            SchedulerGuard {
+                scheduler: self,
+                state,
+            }
+            .pass(false)
+        });
+        self.threads.post(outcome.unwrap_or_default().tasks);
+    }
+
+    fn now(&self) -> Nanos {
+        self.epoch.elapsed().as_nanos() as Nanos
+    }
+}
+
+impl SchedulerGuard<'_> {
+    /// `is_polled` tells that the caller will go on making passes until its work is done. A failure
+    /// loses the context.
+    pub fn pass(&mut self, is_polled: bool) -> PassOutcome {
+        let Scheduler {
+            resources, threads, ..
+        } = self.scheduler;
+        let (now, mut outcome) = (self.scheduler.now(), PassOutcome::default());
+        // The driver may be gone, and dropping work would call it.
+        if resources.health.is_halted() {
+            return outcome;
+        }
+        threads.take_listed(&mut self.state.listed);
+        let passed = contain(|| {
+            let _activity = resources.health.begin()?;
+            self.state.advance(now, is_polled, &mut outcome)
+        });
+        if let Err(error) = passed {
+            resources.health.lose(&error);
+            if !resources.health.is_halted() {
+                self.state.advance_after_loss(&mut outcome);
+            }
+        }
+        outcome.quiet = Duration::from_nanos(now.saturating_sub(self.state.last_progress));
+        outcome
+    }
+
+    /// Notes that a stream's task is over.
+    pub fn finish(&mut self, stream: &Stream) {
+        self.state.planner.finish_host(stream.id);
+        self.state.last_progress = self.scheduler.now();
+        self.state.planner.retire(Stream::publish);
+    }
+
+    /// The submission in flight that has a stream's earliest work.
+    pub fn next_to_finish(&self, stream: &Stream) -> Option<SyncPoint> {
+        self.state.submitter.next_to_finish(stream.id)
+    }
+
+    /// The last operation, of those taken from a stream's backlog, that may touch a byte with one
+    /// of these keys. It is 0 if there is none.
+    pub fn last_use(&self, stream: &Stream, keys: &[Range<u64>]) -> u64 {
+        let SchedulerState {
+            planner, submitter, ..
+        } = &*self.state;
+        if !planner.has_stream(stream.id) {
+            return 0;
+        }
+        let pending = planner.pending(stream.id).rfind(|step| match &step.action {
+            Action::Device(work) => work.touches(keys),
+            Action::Host(work) => work.touches(keys),
+            Action::Wait { .. } | Action::Nothing => false,
+        });
+        let submitted = submitter
+            .works()
+            .filter(|planned| planned.stream == stream.id && planned.work.touches(keys));
+        // A task that is running cannot be searched. Unless it is a blocker, it ends soon.
+        let running = planner
+            .running(stream.id)
+            .filter(|_| !stream.runs_blocker.load(Relaxed));
+        let numbers = submitted.map(|planned| planned.number).chain(running);
+        numbers
+            .chain(pending.map(|step| step.number))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Drops all that is left, once the devices are idle and the threads have ended.
+    pub fn clear(&mut self) {
+        let state = &mut *self.state;
+        self.scheduler.threads.take_listed(&mut state.listed);
+        state.listed.clear();
+        state.planner = Planner::new(state.submitter.devices());
+        state.submitter.clear();
+    }
+}
+
+impl SchedulerState {
+    fn advance(&mut self, now: Nanos, is_polled: bool, outcome: &mut PassOutcome) -> Result<()> {
+        let mut has_advanced = false;
+        self.submitter.poll(now, |queue| {
+            self.planner.complete(queue, now);
+            has_advanced = true;
+        })?;
+        let mut may_plan = self.submitter.submit(Vec::new(), now)?;
+        loop {
+            if has_advanced {
+                self.planner.retire(Stream::publish);
+                self.last_progress = now;
+            }
+            outcome.needs_polling = !self.take_steps();
+            if !may_plan {
+                break;
+            }
+            let plan = self.planner.plan(now, is_polled);
+            outcome
+                .tasks
+                .extend(plan.host_work.into_iter().map(start_task));
+            if !plan.has_advanced {
+                break;
+            }
+            has_advanced = true;
+            may_plan = self.submitter.submit(plan.submissions, now)?;
+        }
+        self.submitter.release();
+        outcome.needs_polling |= self.submitter.is_busy();
+        Ok(())
+    }
+
+    /// Callbacks still run after a loss. What has been submitted is kept until `clear`.
+    fn advance_after_loss(&mut self, outcome: &mut PassOutcome) {
+        loop {
+            self.planner.abandon();
+            outcome.needs_polling = !self.take_steps();
+            self.planner.abandon();
+            let tasks = self.planner.plan(0, false).host_work;
+            outcome.tasks.extend(tasks.into_iter().map(start_task));
+            let can_take = |stream: &Arc<Stream>| self.planner.pending(stream.id).next().is_none();
+            if outcome.needs_polling || !self.listed.iter().any(can_take) {
+                break;
+            }
+        }
+    }
+
+    /// Gives the planner the next steps of each listed stream for which it has none. It gives false
+    /// if a stream was locked.
+    fn take_steps(&mut self) -> bool {
+        let (planner, mut has_reached_all) = (&mut self.planner, true);
+        self.listed.retain(|stream| {
+            if planner.pending(stream.id).next().is_some() {
+                return true;
+            }
+            let Some(mut state) = stream.state.try_lock_for(STREAM_LOCK_TIME) else {
+                has_reached_all = false;
+                return true;
+            };
+            let done = stream.done.load(Acquire);
+            let is_traced = stream.resources.trace.is_some();
+            let entries: Vec<_> = std::iter::from_fn(|| state.backlog.take(is_traced))
+                .take(WINDOW)
+                .collect();
+            state.backlog.forget_blockers(done);
+            state.mapped_copies = 0;
+            state.is_listed = !state.backlog.is_empty();
+            let is_listed = state.is_listed;
+            drop(state);
+            planner.add_stream(stream.id, stream, done);
+            for entry in entries {
+                let action = action_of(entry.operation, is_traced, planner);
+                planner.push(
+                    stream.id,
+                    Step {
+                        action,
+                        number: entry.number,
+                        boundary: entry.boundary,
+                    },
+                );
+            }
+            is_listed
+        });
+        has_reached_all
+    }
+}
+
+fn action_of(
+    operation: Operation,
+    is_traced: bool,
+    planner: &mut Planner<Arc<Stream>, Work, HostWork>,
+) -> Action<Work, HostWork> {
+    match operation {
+        Operation::Work(work) if is_traced => Action::Host(HostWork::TracedWork(work)),
+        Operation::Wait(point) if is_traced => Action::Host(HostWork::TracedWait(point)),
+        Operation::Work(work) => Action::Device(work),
+        Operation::Host(work) => Action::Host(work),
+        Operation::Wait(point) if point.is_known_done() => Action::Nothing,
+        Operation::Wait(point) => {
+            let (stream, number) = (point.stream.id, point.number);
+            planner.add_stream(stream, &point.stream, point.stream.done.load(Acquire));
+            Action::Wait { stream, number }
+        }
+    }
+}
+
+fn start_task((stream, number, work): (Arc<Stream>, u64, HostWork)) -> Task {
+    stream.runs_blocker.store(work.may_block(), Relaxed);
+    Task {
+        stream,
+        number,
+        work,
+    }
+}
