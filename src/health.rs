@@ -7,7 +7,7 @@ use crate::error::{Error, Result, failure};
 use crate::invariants::Rank;
 use crate::log::log;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{CacheAligned, Condvar, Mutex};
 
 /// How long a wait polls. A GPU's answer often comes sooner than a sleeping thread would wake.
 pub(crate) const SPIN_TIME: Duration = Duration::from_micros(1000);
@@ -24,7 +24,7 @@ pub struct Health {
     halted: AtomicBool,
     cause: OnceLock<String>,
     /// How many activities there are.
-    active: Mutex<usize>,
+    active: CacheAligned<Mutex<usize>>,
     activity_ended: Condvar,
 }
 
@@ -38,7 +38,7 @@ impl Health {
             lost: AtomicBool::new(false),
             halted: AtomicBool::new(false),
             cause: OnceLock::new(),
-            active: Mutex::new(Rank::Activities, 0),
+            active: CacheAligned(Mutex::new(Rank::Activities, 0)),
             activity_ended: Condvar::default(),
         }
     }

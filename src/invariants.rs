@@ -95,6 +95,8 @@ pub enum Rank {
     SpareTables,
     /// The first thread to report a loss, which waits for activities and devices.
     LossReport,
+    /// The compiling of the library's shaders in the background, which exit waits for.
+    ShaderPreparation,
     /// The making of a device's shaders, or of its first batches.
     DeviceSetup,
     /// The making of a registration's import as one piece.

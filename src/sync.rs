@@ -143,6 +143,18 @@ impl<T> OnceCell<T> {
     }
 }
 
+/// Keeps a value that one thread writes out of the cache lines that others poll.
+#[repr(align(128))]
+pub struct CacheAligned<T>(pub T);
+
+impl<T> Deref for CacheAligned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
 /// A condition variable for a `Mutex`.
 #[derive(Default)]
 pub struct Condvar(base::Condvar);

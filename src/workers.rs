@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::{Error, Result, contain};
 use crate::invariants::Rank;
@@ -11,6 +12,14 @@ use crate::sync::{self, Condvar, JoinHandle, Mutex};
 /// More threads than this do not fill a PCIe link any further.
 const DEFAULT_MAX: usize = 12;
 const HARD_MAX: usize = 64;
+crate::tune::tunable! {
+/// Fewer bytes are not worth a thread: for the first `FEW` threads, and for the others.
+const MIN_SHARE: u64 = 512 << 10;
+const MIN_FURTHER_SHARE: u64 = 1 << 20;
+const FEW: u64 = 4;
+/// How long a thread polls for another, or for the next job. Being woken takes about half as long.
+const POLL_TIME: u64 = 100;
+}
 
 /// A context's copy workers.
 pub struct Workers {
@@ -22,6 +31,8 @@ pub struct Workers {
 /// The jobs that want helpers, as the workers and their callers share them.
 struct JobList {
     state: Mutex<JobListState>,
+    /// Counts the jobs, for the workers that poll. It changes under the lock.
+    job_count: AtomicU64,
     posted: Condvar,
     helper_done: Condvar,
 }
@@ -32,6 +43,8 @@ struct JobListState {
     /// A job appears once for each helper that it could use.
     waiting: VecDeque<Arc<Job>>,
     threads: Vec<JoinHandle<()>>,
+    /// How many of the threads will find a job without being woken.
+    polling: usize,
     closed: bool,
 }
 
@@ -74,6 +87,7 @@ impl Workers {
             limit: cap.unwrap_or(cpus.min(DEFAULT_MAX)).clamp(1, HARD_MAX),
             jobs: Arc::new(JobList {
                 state: Mutex::new(Rank::Workers, JobListState::default()),
+                job_count: AtomicU64::new(0),
                 posted: Condvar::default(),
                 helper_done: Condvar::default(),
             }),
@@ -82,6 +96,14 @@ impl Workers {
 
     pub fn limit(&self) -> u64 {
         self.limit as u64
+    }
+
+    /// How many threads should share a copy.
+    pub fn threads_for(&self, bytes: u64) -> u64 {
+        let threads = (bytes / *MIN_SHARE)
+            .min(*FEW)
+            .max(bytes / *MIN_FURTHER_SHARE);
+        threads.clamp(1, self.limit())
     }
 
     /// Runs `body` on this thread, and on up to `threads - 1` others if they are free in time.
@@ -100,6 +122,11 @@ impl Workers {
 
         let mut state = self.jobs.state.lock();
         state.waiting.retain(|open| !Arc::ptr_eq(open, &job));
+        drop(state);
+        sync::spin(Duration::from_micros(*POLL_TIME), || {
+            job.helpers.load(Relaxed) == 0
+        });
+        let mut state = self.jobs.state.lock();
         while job.helpers.load(Relaxed) > 0 {
             state = self.jobs.helper_done.wait(state);
         }
@@ -138,8 +165,14 @@ impl Workers {
         state
             .waiting
             .extend(std::iter::repeat_n(job.clone(), helpers));
+        self.jobs.job_count.fetch_add(1, Relaxed);
+        let sleepers = state.threads.len().saturating_sub(state.polling);
+        let missing = state.waiting.len().saturating_sub(state.polling);
         drop(state);
-        self.jobs.posted.notify_all();
+        match missing >= sleepers {
+            true => self.jobs.posted.notify_all(),
+            false => (0..missing).for_each(|_| self.jobs.posted.notify_one()),
+        }
     }
 
     /// Ends the threads. Later jobs run on their callers.
@@ -185,6 +218,17 @@ impl JobList {
             state = self.state.lock();
             if job.helpers.fetch_sub(1, Relaxed) == 1 {
                 self.helper_done.notify_all();
+            }
+            // Copies tend to come in series.
+            if state.waiting.is_empty() {
+                let seen = self.job_count.load(Relaxed);
+                state.polling += 1;
+                drop((state, job));
+                sync::spin(Duration::from_micros(*POLL_TIME), || {
+                    self.job_count.load(Relaxed) != seen
+                });
+                state = self.state.lock();
+                state.polling -= 1;
             }
         }
     }

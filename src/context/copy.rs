@@ -61,8 +61,8 @@ impl Context {
                 .work_to_await(|stream| stream.kind == StreamKind::Blocking)
                 .wait()?;
             let stream = self.streams.borrow_internal(device)?;
-            drop(self.push_command(&stream, command)?);
-            stream.synchronize()
+            let (guard, _) = self.push_command(&stream, command)?;
+            guard.end_call(WaitUntil::Done)
         })
     }
 
@@ -81,8 +81,12 @@ impl Context {
             drop(guard);
             return self.managed.push_command(stream, command, resolved);
         }
+        let options = EnqueueOptions {
+            is_awaited: wait_until == WaitUntil::Done,
+            ..EnqueueOptions::OWN_CALL
+        };
         // SAFETY: it was resolved under this guard, and the caller waits as `wait_until` says.
-        unsafe { resolved.push(&mut guard, EnqueueOptions::OWN_CALL) }?;
+        unsafe { resolved.push(&mut guard, options) }?;
         Ok((guard, wait_until))
     }
 
@@ -120,6 +124,7 @@ impl Context {
                 may_capture: wait_until == WaitUntil::Enqueued,
                 // What has run cannot be taken back if a later row is refused.
                 may_run_now: false,
+                is_awaited: false,
             };
             let refused = |error| BatchFailure::Refused(in_row(index)(error));
             if let Some((dst, src, size)) = copy.as_linear_copy()

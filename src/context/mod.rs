@@ -139,6 +139,7 @@ impl Context {
 
     /// For the process's exit; see `Streams::drain_until`.
     pub fn drain_until(&self, held_deadline: Instant, deadline: Instant) -> bool {
+        self.resources.end_preparation();
         self.streams.drain_until(held_deadline, deadline)
     }
 

@@ -1,18 +1,18 @@
 //! A launch's push constants, into which the addresses of its ranges go.
 
-use smallvec::SmallVec;
 use vkferry_abi::{VKF_NO_ARG, VkfRange};
 
 use crate::error::{Result, invalid};
+use crate::schedule::ArgumentBytes;
 
 const ADDRESS_SIZE: usize = 8;
 
-/// A launch's push constants, padded with zeros to the device's limit.
-pub struct Arguments(SmallVec<[u8; 256]>);
+/// A launch's push constants.
+pub struct Arguments(ArgumentBytes);
 
 impl Arguments {
-    /// Checks where the ranges' addresses go, and pads `given` with zeros to `padded_size`.
-    pub fn new(given: &[u8], padded_size: usize, ranges: &[VkfRange]) -> Result<Self> {
+    /// Checks where the ranges' addresses go.
+    pub fn new(given: &[u8], ranges: &[VkfRange]) -> Result<Self> {
         let mut named = 0_u64;
         for (index, range) in ranges
             .iter()
@@ -42,9 +42,7 @@ impl Arguments {
             }
             named |= bit;
         }
-        let mut bytes = SmallVec::from_slice(given);
-        bytes.resize(padded_size, 0);
-        Ok(Self(bytes))
+        Ok(Self(ArgumentBytes::from_slice(given)))
     }
 
     /// `range` is one of those that were checked.
@@ -55,7 +53,7 @@ impl Arguments {
         }
     }
 
-    pub fn into_bytes(self) -> SmallVec<[u8; 256]> {
+    pub fn into_bytes(self) -> ArgumentBytes {
         self.0
     }
 }

@@ -60,7 +60,7 @@ impl Kernel {
             let words = inspect::check(spirv, entry_point, constants, &abilities_of(device))?;
             // SAFETY: it has passed the checks for this device, and is trusted beyond them.
             let pipeline = unsafe { Pipeline::new(device, &words, entry_point, constants) }?;
-            Ok(DeviceKernel::new(pipeline, name.clone()))
+            Ok(DeviceKernel::new(pipeline, device, name.clone()))
         };
         let devices = &resources.factory.devices;
         Ok(Self {
@@ -96,7 +96,7 @@ impl Kernel {
                 "the group counts {groups:?} exceed the device's {limits:?}"
             ));
         }
-        let arguments = Arguments::new(args, adapter.max_args_size as usize, ranges)?;
+        let arguments = Arguments::new(args, ranges)?;
         self.resources.unless_lost(|| {
             let ranges = LaunchRanges::resolve(target, ranges)?;
             if groups.contains(&0) {
@@ -104,10 +104,9 @@ impl Kernel {
             }
             ranges.enqueue(arguments, |arguments, uses| {
                 let (kernel, args) = (self.compiled[device].clone(), arguments.into_bytes());
-                let uses = self.touches_only_ranges.then_some(uses);
-                // SAFETY: the counts were checked above, and the arguments are padded to the limit.
-                let launch = unsafe { Launch::new(kernel, groups, args, uses) };
-                Work::Launch(Box::new(launch))
+                let uses = self.touches_only_ranges.then(|| uses.into_boxed_slice());
+                // SAFETY: the counts were checked above.
+                Work::Launch(unsafe { Launch::new(kernel, groups, args, uses) })
             })
         })
     }
@@ -120,7 +119,7 @@ pub fn record_native(
     ranges: &[VkfRange],
     record: impl FnOnce(*mut c_void),
 ) -> Result<()> {
-    let arguments = Arguments::new(&[], 0, ranges)?;
+    let arguments = Arguments::new(&[], ranges)?;
     let (resources, device) = (&target.stream.resources, target.stream.device);
     resources.unless_lost(|| {
         let ranges = LaunchRanges::resolve(target, ranges)?;

@@ -38,17 +38,19 @@ impl ManagedMemory {
             .map(|used| used.range.end - used.range.start);
         let dirty_bytes: u64 = sizes.sum();
         let stream = self.streams.borrow_internal(device)?;
-        let enqueued = stream
-            .lock()
-            .and_then(|mut guard| table.enqueue_prerequisites(&mut guard, &write_back, "eviction"));
+        let enqueued = stream.lock().and_then(|mut guard| {
+            table.enqueue_prerequisites(&mut guard, &write_back, "eviction")?;
+            Ok(guard.pending_work())
+        });
 
         let mut users = WaitSet::default();
         match enqueued {
-            Ok(()) => {
+            Ok(write_back) => {
                 let replica = table.remove_replica(pointer, device);
                 table.counters[device].bytes_written_back += dirty_bytes;
                 users = replica.users.clone();
                 replica.free(&self.heap, users.clone());
+                users.merge(&write_back);
             }
             // What a migration needs was reserved with the replica, so this is no lack of memory.
             Err(error) => drop(self.resources.health.lose(&error)),
@@ -58,7 +60,7 @@ impl ManagedMemory {
             Debug,
             "evicting {size} bytes at {pointer:#x} from device {device}; {dirty_bytes} go back to the host"
         );
-        stream.synchronize()?;
+        self.resources.check()?;
         users.wait().map(|()| RetryAdvice::TryAgain)
     }
 }

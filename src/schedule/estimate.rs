@@ -13,6 +13,8 @@ const SAMPLE_SPACING: u64 = 16;
 /// An estimate rises at once, but a sample lowers it by at most this factor. Taking long work for
 /// short does more harm than the reverse.
 const MAX_FALL: u64 = 4;
+/// An estimate that is too long does no harm unless it is several times this.
+const MIN_RETIMED: Nanos = 10_000;
 const CLASSES: usize = 32;
 
 /// The times of one kernel on one device, by the logarithm of the number of workgroups.
@@ -55,6 +57,9 @@ impl KernelTimes {
 
     pub fn add_sample(&self, class: usize, time: Nanos) {
         let floor = self.times[class].load(Relaxed) / MAX_FALL;
+        if time.max(MIN_RETIMED) < floor {
+            self.due[class].store(0, Relaxed);
+        }
         self.times[class].store(time.max(floor).clamp(1, MAX_BOUND), Relaxed);
     }
 }
@@ -92,5 +97,14 @@ mod tests {
         let claims =
             [0, 1, SAMPLE_INTERVAL - 1, SAMPLE_INTERVAL].map(|now| times.claim_sample(0, now));
         assert_eq!(claims, [true, false, false, true]);
+    }
+
+    #[test]
+    fn an_estimate_that_is_far_too_long_is_timed_again_at_once() {
+        let times = KernelTimes::default();
+        times.add_sample(0, 1_000_000_000);
+        assert!(times.claim_sample(0, 0) && !times.claim_sample(0, 1));
+        times.add_sample(0, 1000);
+        assert!(times.claim_sample(0, 2));
     }
 }

@@ -6,11 +6,18 @@ use smallvec::SmallVec;
 
 use super::estimate::{self, KernelTimes};
 use crate::transfer::demand::{Demand, DemandKind, MemoryUse, Nanos};
-use crate::vulkan::{CommandBuffer, Pipeline};
+use crate::vulkan::{CommandBuffer, Device, Pipeline};
 
-/// A kernel as one device runs it.
+/// Room for a launch's arguments. Longer ones take an allocation.
+pub type ArgumentBytes = SmallVec<[u8; 96]>;
+
+/// A kernel as one device runs it. It is aligned to keep it apart from its reference count, which
+/// every launch changes.
+#[repr(align(128))]
 pub struct DeviceKernel {
     pipeline: Pipeline,
+    /// The device's limit, to which arguments are padded with zeros.
+    args_size: usize,
     /// For the trace.
     name: Arc<str>,
     times: KernelTimes,
@@ -21,16 +28,17 @@ pub struct Launch {
     kernel: Arc<DeviceKernel>,
     groups: [u32; 3],
     size_class: usize,
-    args: SmallVec<[u8; 256]>,
+    args: ArgumentBytes,
     /// All the memory that it touches, if its kernel has `VKF_KERNEL_ONLY_RANGES`.
-    pub(super) uses: Option<SmallVec<[MemoryUse; 2]>>,
+    pub(super) uses: Option<Box<[MemoryUse]>>,
 }
 
 impl DeviceKernel {
-    pub fn new(pipeline: Pipeline, name: Arc<str>) -> Arc<Self> {
+    pub fn new(pipeline: Pipeline, device: &Device, name: Arc<str>) -> Arc<Self> {
         let times = KernelTimes::default();
         Arc::new(Self {
             pipeline,
+            args_size: device.adapter.max_args_size as usize,
             name,
             times,
         })
@@ -39,13 +47,12 @@ impl DeviceKernel {
 
 impl Launch {
     /// # Safety
-    /// The size of `args` is a multiple of four. It and `groups` are within the limits of the
-    /// kernel's device.
+    /// `groups` are within the limits of the kernel's device.
     pub unsafe fn new(
         kernel: Arc<DeviceKernel>,
         groups: [u32; 3],
-        args: SmallVec<[u8; 256]>,
-        uses: Option<SmallVec<[MemoryUse; 2]>>,
+        args: ArgumentBytes,
+        uses: Option<Box<[MemoryUse]>>,
     ) -> Self {
         Self {
             kernel,
@@ -78,8 +85,10 @@ impl Launch {
     /// This is a compute command buffer of the kernel's device, and the launch is kept until the
     /// commands are done.
     pub(super) unsafe fn record(&self, commands: &mut CommandBuffer) {
+        let mut args = SmallVec::<[u8; 256]>::from_slice(&self.args);
+        args.resize(self.kernel.args_size, 0);
         // SAFETY: by the contracts of this function and of `new`. Kernels are trusted with their
         // memory.
-        unsafe { commands.dispatch(&self.kernel.pipeline, &self.args, self.groups) };
+        unsafe { commands.dispatch(&self.kernel.pipeline, &args, self.groups) };
     }
 }

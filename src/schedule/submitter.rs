@@ -14,9 +14,17 @@ use crate::transfer::{CommandBatch, ContextResources, DeviceResources, Lease};
 use crate::vulkan::{QueueKind, SyncPoint, Timestamp};
 
 crate::tune::tunable! {
+const PREBEGIN: u32 = 1;
 /// A batch is used again only after a signal, so every so many submissions have one.
 const MAX_UNSIGNALLED_RUN: usize = 15;
 }
+
+/// A queue signals once it has had no submission for this long. Only that is certain to be seen.
+const SIGNAL_DELAY: Nanos = 1_000_000;
+/// About what two timestamps add to the time between them, in nanoseconds.
+const TIMING_COST: i64 = 5000;
+/// How many submissions of a queue may wait for `release` while there is more urgent work.
+const MAX_UNRELEASED: usize = 32;
 
 /// A context's submissions, from their plan until they are done.
 pub struct Submitter {
@@ -37,6 +45,7 @@ struct SubmittedQueue {
     unconfirmed: VecDeque<(SyncPoint, Vec<PlannedWork<Work>>)>,
     /// How many submissions there have been since the last signal.
     unsignalled: usize,
+    last_submitted: Nanos,
 }
 
 /// A submission that a queue has.
@@ -72,6 +81,7 @@ impl Submitter {
                 in_flight: VecDeque::new(),
                 unconfirmed: VecDeque::new(),
                 unsignalled: 0,
+                last_submitted: 0,
             })
         };
         submitter.queues = submitter
@@ -94,9 +104,11 @@ impl Submitter {
         })
     }
 
-    /// Whether anything is not known to be done.
+    /// Whether anything is not known to be done, or not yet released.
     pub fn is_busy(&self) -> bool {
-        !self.planned.is_empty() || self.queues.iter().any(|queue| !queue.in_flight.is_empty())
+        let has_work =
+            |queue: &SubmittedQueue| !queue.in_flight.is_empty() || !queue.unconfirmed.is_empty();
+        !self.planned.is_empty() || self.queues.iter().any(has_work)
     }
 
     /// All work that is not known to be done.
@@ -108,15 +120,16 @@ impl Submitter {
             .chain(planned)
     }
 
-    /// The submission in flight that has a stream's earliest work.
-    pub fn next_to_finish(&self, stream: u64) -> Option<SyncPoint> {
+    /// The submission in flight that has a stream's earliest work, unless that comes after `until`.
+    pub fn next_to_finish(&self, stream: u64, until: u64) -> Option<SyncPoint> {
         let in_flight = self.queues.iter().flat_map(|queue| &queue.in_flight);
         let with_number = in_flight.filter_map(|submission| {
             let work = submission.works.iter().find(|work| work.stream == stream)?;
             Some((work.number, &submission.sync_point))
         });
         let earliest = with_number.min_by_key(|&(number, _)| number);
-        earliest.map(|(_, sync_point)| sync_point.clone())
+        let (number, sync_point) = earliest?;
+        (number <= until).then(|| sync_point.clone())
     }
 
     /// Submits these after those of earlier plans, as far as there are batches, and tells whether
@@ -124,6 +137,7 @@ impl Submitter {
     pub fn submit(&mut self, submissions: Vec<Submission<Work>>, now: Nanos) -> Result<bool> {
         self.planned.extend(submissions);
         while let Some(next) = self.planned.front() {
+            crate::tune::probe(b'a', next.id.queue as u64);
             let queue = &self.queues[next.id.queue];
             let on_device = &self.resources.devices[queue.device];
             let waits: SmallVec<[_; 2]> =
@@ -143,14 +157,13 @@ impl Submitter {
                     let Some(mut batch) = on_device.try_begin_batch(queue.index)? else {
                         return on_device.device.signal_all().map(|()| false);
                     };
+                    crate::tune::probe(b'b', next.works.len() as u64);
                     // SAFETY: the planner keeps to each demand, and the work is kept as above.
                     let samples = unsafe { record(&next.works, on_device, &mut batch, now) };
                     let signals = next.signals
                         || queue.unsignalled >= *MAX_UNSIGNALLED_RUN
                         || !batch.commands.has_only_dispatches();
-                    if !signals {
-                        batch.end_with_flag();
-                    }
+                    crate::tune::probe(b'c', signals.into());
                     (
                         on_device.submit(&mut batch, &waits, signals)?,
                         Some(batch),
@@ -159,9 +172,11 @@ impl Submitter {
                     )
                 }
             };
+            crate::tune::probe(b'd', 0);
             drop(waits);
             let Submission { id, works, .. } = self.planned.pop_front().expect("it was just seen");
             let queue = &mut self.queues[id.queue];
+            queue.last_submitted = now;
             queue.unsignalled = if signals { 0 } else { queue.unsignalled + 1 };
             queue.in_flight.push_back(InFlight {
                 number: id.number,
@@ -171,6 +186,10 @@ impl Submitter {
                 samples,
                 submitted: now,
             });
+            if !signals && self.planned.is_empty() && *PREBEGIN == 1 {
+                // The caller has nothing to do until this is done, and is likely to go on alike.
+                on_device.try_begin_batch(queue.index)?;
+            }
         }
         Ok(true)
     }
@@ -186,9 +205,14 @@ impl Submitter {
     /// submission that is done. The caller has an `Activity`.
     pub fn poll(&mut self, now: Nanos, mut complete: impl FnMut(usize)) -> Result<()> {
         for (index, queue) in self.queues.iter_mut().enumerate() {
+            if queue.unsignalled > 0 && now > queue.last_submitted + SIGNAL_DELAY {
+                self.resources.devices[queue.device].device.signal_all()?;
+                queue.unsignalled = 0;
+            }
             while queue.in_flight.front().is_some_and(InFlight::is_done)
                 && let Some(mut done) = queue.in_flight.pop_front()
             {
+                crate::tune::probe(b'e', index as u64);
                 done.batch.iter_mut().for_each(|batch| batch.read_back());
                 let sampled = done.add_samples(now);
                 queue.unconfirmed.push_back((done.sync_point, done.works));
@@ -199,11 +223,16 @@ impl Submitter {
         Ok(())
     }
 
-    /// Drops the work that is done. This is apart from `poll` so that waiters hear first.
-    pub fn release(&mut self) {
+    /// Drops the work that is done. That takes time, so if `is_hurried` it lets some collect.
+    pub fn release(&mut self, is_hurried: bool) {
+        let kept = if is_hurried { MAX_UNRELEASED } else { 0 };
         for queue in &mut self.queues {
-            while (queue.unconfirmed.front())
-                .is_some_and(|(sync_point, _)| sync_point.is_known_done())
+            let is_done = match queue.unsignalled {
+                0 => SyncPoint::is_done,
+                _ => SyncPoint::is_known_done,
+            };
+            while queue.unconfirmed.len() > kept
+                && is_done(&queue.unconfirmed[0].0)
                 && let Some((_, works)) = queue.unconfirmed.pop_front()
             {
                 works
@@ -231,7 +260,7 @@ impl InFlight {
     fn add_samples(&self, now: Nanos) -> Result<()> {
         for sample in &self.samples {
             let time = match &sample.stamps {
-                Some([start, end]) => end.nanoseconds_since(start)?.max(0) as Nanos,
+                Some([start, end]) => (end.nanoseconds_since(start)? - TIMING_COST).max(0) as Nanos,
                 None => now - self.submitted,
             };
             if let Work::Launch(launch) = &self.works[sample.index].work {

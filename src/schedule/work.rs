@@ -20,7 +20,7 @@ pub enum Work {
     Gather(Box<GatherTable>),
     /// With the index of a piece.
     Copy(Arc<SingleCopy>, u64),
-    Launch(Box<Launch>),
+    Launch(Launch),
     Native(Box<NativeCommands>),
     Timestamp(Arc<Timestamp>),
 }
@@ -37,7 +37,8 @@ impl NativeCommands {
         let mut commands = CommandBuffer::new(device, true)?;
         commands.begin()?;
         commands.lend(record);
-        commands.end()?;
+        // SAFETY: there is no flag.
+        unsafe { commands.end(None) }?;
         let device = device.position;
         Ok(Self { device, commands })
     }

@@ -124,9 +124,20 @@ impl Backlog {
         let on_device = op.device().map(|device| &resources.devices[device]);
         on_device.map_or(Ok(()), |on_device| on_device.reserve_copies())?;
         let has_shaders = on_device.is_some_and(|on_device| on_device.has_shaders());
-        let route = op.route(has_shaders);
+        self.push_routed(resources, op, op.route(has_shaders))
+    }
+
+    /// As `push_op`, by a route whose commands have been reserved, if it has any.
+    pub fn push_routed(
+        &mut self,
+        resources: &ContextResources,
+        op: &CopyOp,
+        route: Route,
+    ) -> Result<()> {
         let operation = match op.device() {
-            Some(device) if GatherTable::can_hold(op, route, has_shaders) => {
+            Some(device)
+                if GatherTable::can_hold(op, route, resources.devices[device].has_shaders()) =>
+            {
                 if self.join_open_table(op, route, device)? {
                     return Ok(());
                 }

@@ -23,6 +23,13 @@ const SHORT_READ: u64 = 512;
 /// Up to this size, capturing a source takes less time than flushing a mapped write.
 const SHORT_WRITE: u64 = 2 << 10;
 
+crate::tune::tunable! {
+/// Until the poller has woken, a long burst gets to the device by passes of its own: one each time
+/// that the number of pending operations has doubled, within this range.
+const FIRST_PASS: u64 = 16;
+const LAST_PASS: u64 = 64;
+}
+
 /// A stream, locked for enqueueing. Dropping it starts the work.
 pub struct EnqueueGuard<'a> {
     stream: &'a Arc<Stream>,
@@ -36,6 +43,8 @@ pub struct EnqueueOptions {
     pub may_capture: bool,
     /// Do all its work, if it is small and the stream is idle. That cannot be rolled back.
     pub may_run_now: bool,
+    /// Leave a short read to the CPU, since the call will wait for it anyway.
+    pub is_awaited: bool,
 }
 
 impl EnqueueOptions {
@@ -43,6 +52,7 @@ impl EnqueueOptions {
     pub(crate) const OWN_CALL: Self = Self {
         may_capture: true,
         may_run_now: true,
+        is_awaited: false,
     };
 }
 
@@ -222,8 +232,18 @@ impl EnqueueGuard<'_> {
                 self.run_now(op, route);
                 Ok(())
             }
+            None if options.is_awaited && self.is_short_read(op) => {
+                (self.state.backlog).push_routed(&self.stream.resources, op, Route::Mapped)
+            }
             None => self.push(op),
         }
+    }
+
+    /// Whether the CPU reads an op's source from the device quicker than a dispatch would.
+    fn is_short_read(&self, op: &CopyOp) -> bool {
+        op.reads_a_device()
+            && op.volume().width <= SHORT_READ
+            && self.stream.resources.immediate_route_for(op) == Some(Route::Mapped)
     }
 
     fn run_now(&mut self, op: &CopyOp, route: Route) {
@@ -290,6 +310,11 @@ impl EnqueueGuard<'_> {
     #[inline]
     pub fn end_call(self, wait_until: WaitUntil) -> Result<()> {
         if wait_until == WaitUntil::Enqueued && !self.stream.is_synchronous {
+            let (stream, pending) = (self.stream, self.pending());
+            drop(self);
+            if pending.is_power_of_two() && (*FIRST_PASS..=*LAST_PASS).contains(&pending) {
+                stream.scheduler.start_burst();
+            }
             return Ok(());
         }
         self.unlock_and_wait(wait_until)

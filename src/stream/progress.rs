@@ -52,7 +52,10 @@ impl Stream {
     }
 
     pub(super) fn wait(&self, number: u64) -> Result<()> {
-        self.await_number(number, None, true).map(drop)
+        crate::tune::probe(b'W', self.id);
+        let r = self.await_number(number, None, true).map(drop);
+        crate::tune::probe(b'X', self.id);
+        r
     }
 
     /// Waits until an operation is done, or gives false at the deadline.
@@ -132,16 +135,21 @@ impl StreamWait<'_> {
         let (scheduler, is_polled) = (&self.stream.scheduler, !time.is_zero());
         let is_over =
             || self.stream.is_known_done(done + 1) || self.stream.resources.health.is_lost();
-        let mut task = None;
-        scheduler.spinners.fetch_add(is_polled.into(), Relaxed);
+        let (mut task, mut is_spinner) = (None, false);
+        let has_spinner = &scheduler.has_spinner;
         sync::spin(time, || {
-            let outcome = scheduler.try_lock().map(|mut guard| guard.pass(is_polled));
+            is_spinner |=
+                is_polled && !has_spinner.load(Relaxed) && !has_spinner.swap(true, Relaxed);
+            let guard = (is_spinner || !is_polled).then(|| scheduler.try_lock());
+            let outcome = guard.flatten().map(|mut guard| guard.pass(is_polled));
             task = self
                 .claim(outcome.unwrap_or_default().tasks)
                 .or_else(|| scheduler.threads.take_task(|task| self.can_run(task)));
             task.is_some() || is_over()
         });
-        scheduler.spinners.fetch_sub(is_polled.into(), Relaxed);
+        if is_spinner {
+            has_spinner.store(false, Relaxed);
+        }
         while let Some(next) = task {
             task = self.claim(scheduler.threads.run_task(scheduler, next, is_polled));
         }
@@ -155,7 +163,7 @@ impl StreamWait<'_> {
         match stream
             .scheduler
             .try_lock()
-            .and_then(|guard| guard.next_to_finish(stream))
+            .and_then(|guard| guard.next_to_finish(stream, self.number))
         {
             Some(_) if naps => std::thread::sleep(NAP.min(time)),
             // A failure has lost the context, which the caller sees next.

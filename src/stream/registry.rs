@@ -149,15 +149,16 @@ impl Streams {
     /// As `forget_lookups`, and gives the work that may touch a byte with one of these keys, as
     /// in `Place`.
     pub fn users_of(&self, keys: &[Range<u64>]) -> WaitSet {
-        // With the scheduler locked, no operation is on its way out of a backlog.
-        let scheduler = self.scheduler.lock();
-        self.collect_points(|stream, state| {
+        let mut work = self.collect_points(|_, state| {
             state.cache.clear();
-            state
-                .backlog
-                .last_use(keys)
-                .max(scheduler.last_use(stream, keys))
-        })
+            state.backlog.last_use(keys)
+        });
+        // What has left a backlog by now is with the scheduler, or done.
+        let (scheduler, list) = (self.scheduler.lock(), self.list.read());
+        for stream in &list.entries {
+            work.add(&StreamPoint::new(stream, scheduler.last_use(stream, keys)));
+        }
+        work
     }
 
     pub fn traffic(&self) -> TrafficStats {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backlog::Operation;
+use super::backlog::{BacklogEntry, Operation};
 use super::task::{HostWork, Task};
 use super::threads::Threads;
 use super::{Stream, TimelinePoint};
@@ -16,9 +16,9 @@ use crate::error::{Result, contain};
 use crate::invariants::Rank;
 use crate::schedule::planner::{Action, Planner, Step};
 use crate::schedule::{Submitter, Work};
-use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::atomic::{AtomicBool, AtomicU32};
+use crate::sync::{CacheAligned, Mutex, MutexGuard};
 use crate::transfer::ContextResources;
 use crate::transfer::demand::Nanos;
 use crate::vulkan::SyncPoint;
@@ -35,11 +35,12 @@ const PASS_TIME: Duration = Duration::from_micros(50);
 pub(super) struct Scheduler {
     pub resources: Arc<ContextResources>,
     pub threads: Threads,
-    state: Mutex<SchedulerState>,
+    state: CacheAligned<Mutex<SchedulerState>>,
     /// How many threads are blocked on `state`. Those that only try it let them go first.
     blocked: AtomicU32,
-    /// How many callers are making passes as fast as they can.
-    pub spinners: AtomicU32,
+    /// Whether a caller is making passes as fast as it can. Only one does, so that the state stays
+    /// in one CPU's cache.
+    pub has_spinner: AtomicBool,
     epoch: Instant,
 }
 
@@ -49,6 +50,8 @@ struct SchedulerState {
     submitter: Submitter,
     /// The streams whose backlogs are not empty.
     listed: Vec<Arc<Stream>>,
+    /// Room for entries on their way from a backlog to the planner.
+    taken: Vec<BacklogEntry>,
     last_progress: Nanos,
 }
 
@@ -65,6 +68,8 @@ pub(super) struct PassOutcome {
     pub tasks: Vec<Task>,
     /// Whether a later pass may get further without any call or task coming first.
     pub needs_polling: bool,
+    /// Whether any operation is not done.
+    pub has_work: bool,
     /// The time since any pass got further.
     pub quiet: Duration,
 }
@@ -76,14 +81,15 @@ impl Scheduler {
             planner: Planner::new(submitter.devices()),
             submitter,
             listed: Vec::new(),
+            taken: Vec::new(),
             last_progress: 0,
         };
         Arc::new_cyclic(|scheduler| Self {
             resources,
             threads: Threads::new(scheduler.clone()),
-            state: Mutex::new(Rank::Scheduler, state),
+            state: CacheAligned(Mutex::new(Rank::Scheduler, state)),
             blocked: AtomicU32::new(0),
-            spinners: AtomicU32::new(0),
+            has_spinner: AtomicBool::new(false),
             epoch: Instant::now(),
         })
     }
@@ -119,6 +125,13 @@ impl Scheduler {
         self.threads.post(outcome.unwrap_or_default().tasks);
     }
 
+    /// Makes a pass, unless another thread is making them.
+    pub fn start_burst(&self) {
+        let guard = (!self.has_spinner.load(Relaxed)).then(|| self.try_lock());
+        let outcome = guard.flatten().map(|mut guard| guard.pass(false));
+        self.threads.post(outcome.unwrap_or_default().tasks);
+    }
+
     fn now(&self) -> Nanos {
         self.epoch.elapsed().as_nanos() as Nanos
     }
@@ -134,6 +147,7 @@ impl SchedulerGuard<'_> {
         let (now, mut outcome) = (self.scheduler.now(), PassOutcome::default());
         // The driver may be gone, and dropping work would call it.
         if resources.health.is_halted() {
+            outcome.quiet = Duration::MAX;
             return outcome;
         }
         threads.take_listed(&mut self.state.listed);
@@ -147,6 +161,7 @@ impl SchedulerGuard<'_> {
                 self.state.advance_after_loss(&mut outcome);
             }
         }
+        outcome.has_work = !self.state.planner.is_empty();
         outcome.quiet = Duration::from_nanos(now.saturating_sub(self.state.last_progress));
         outcome
     }
@@ -158,9 +173,9 @@ impl SchedulerGuard<'_> {
         self.state.planner.retire(Stream::publish);
     }
 
-    /// The submission in flight that has a stream's earliest work.
-    pub fn next_to_finish(&self, stream: &Stream) -> Option<SyncPoint> {
-        self.state.submitter.next_to_finish(stream.id)
+    /// As `Submitter::next_to_finish`.
+    pub fn next_to_finish(&self, stream: &Stream, until: u64) -> Option<SyncPoint> {
+        self.state.submitter.next_to_finish(stream.id, until)
     }
 
     /// The last operation, of those taken from a stream's backlog, that may touch a byte with one
@@ -228,7 +243,7 @@ impl SchedulerState {
             has_advanced = true;
             may_plan = self.submitter.submit(plan.submissions, now)?;
         }
-        self.submitter.release();
+        self.submitter.release(is_polled && has_advanced);
         outcome.needs_polling |= self.submitter.is_busy();
         Ok(())
     }
@@ -262,16 +277,17 @@ impl SchedulerState {
             };
             let done = stream.done.load(Acquire);
             let is_traced = stream.resources.trace.is_some();
-            let entries: Vec<_> = std::iter::from_fn(|| state.backlog.take(is_traced))
-                .take(WINDOW)
-                .collect();
+            let entries = std::iter::from_fn(|| state.backlog.take(is_traced));
+            self.taken.extend(entries.take(WINDOW));
             state.backlog.forget_blockers(done);
             state.mapped_copies = 0;
             state.is_listed = !state.backlog.is_empty();
             let is_listed = state.is_listed;
             drop(state);
-            planner.add_stream(stream.id, stream, done);
-            for entry in entries {
+            if !self.taken.is_empty() {
+                planner.add_stream(stream.id, stream, done);
+            }
+            for entry in self.taken.drain(..) {
                 let action = action_of(entry.operation, is_traced, planner);
                 planner.push(
                     stream.id,

@@ -12,6 +12,7 @@ use super::Stream;
 use super::scheduler::{PassOutcome, Scheduler};
 use super::task::Task;
 use crate::error::Result;
+use crate::health::WATCH_INTERVAL;
 use crate::invariants::Rank;
 use crate::log::log;
 use crate::sync::atomic::AtomicBool;
@@ -98,6 +99,7 @@ impl Threads {
     /// Waits for every thread to let go of the scheduler. None is joined: the destructors of a
     /// callback's thread-locals may still call the library.
     pub fn close(&self) {
+        crate::tune::dump();
         let mut state = self.shared.state.lock();
         state.is_closed = true;
         self.shared.wake_poller.notify_one();
@@ -109,6 +111,7 @@ impl Threads {
 
     /// Tells the scheduler of a stream that has got a backlog.
     pub fn list(&self, stream: &Arc<Stream>) {
+        crate::tune::probe(b'L', stream.id);
         let mut state = self.shared.state.lock();
         state.listed.push(stream.clone());
         self.has_listed.store(true, Release);
@@ -237,13 +240,15 @@ impl Threads {
         while state.tasks.is_empty() && !state.is_closed {
             state.has_news = false;
             drop(state);
-            let is_covered = scheduler.spinners.load(Relaxed) > 0;
+            let is_covered = scheduler.has_spinner.load(Relaxed);
+            crate::tune::probe(b'P', is_covered.into());
             let outcome = (!is_covered).then(|| scheduler.lock().pass(false));
             let nap = outcome
                 .as_ref()
                 .map_or(Some(Duration::from_micros(*COVERED_NAP)), nap_after);
             state = self.shared.state.lock();
-            self.add_tasks(&mut state, outcome.unwrap_or_default().tasks);
+            let outcome = outcome.unwrap_or_default();
+            self.add_tasks(&mut state, outcome.tasks);
             if !state.tasks.is_empty() || state.is_closed {
                 break;
             }
@@ -255,6 +260,8 @@ impl Threads {
             state.is_dozing = nap.is_none_or(|nap| nap > Duration::from_micros(*COVERED_NAP));
             state = match nap {
                 Some(nap) => self.shared.wake_poller.nap(&self.shared.state, state, nap),
+                // A loss would release the callbacks that are held up, and it wakes nobody.
+                None if outcome.has_work => self.shared.wake_poller.wait_for(state, WATCH_INTERVAL),
                 None => self.shared.wake_poller.wait(state),
             };
             state.is_dozing = false;

@@ -100,13 +100,15 @@ impl CommandBatch {
         self.readbacks.drain(..).for_each(|op| cpu::run(&op));
     }
 
-    /// Makes the last command of a compute batch tell the host that the others are done.
-    pub fn end_with_flag(&mut self) {
-        self.flag().store(0, Ordering::Relaxed);
-        self.has_flag = true;
-        let word = Endpoint::linear(self.scratch()).view();
+    /// `has_flag` makes the last command of a compute batch tell the host that the others are done.
+    pub(super) fn end(&mut self, has_flag: bool) -> Result<()> {
+        self.has_flag = has_flag;
+        let flag = has_flag.then(|| {
+            self.flag().store(0, Ordering::Relaxed);
+            Endpoint::linear(self.scratch()).view()
+        });
         // SAFETY: the scratch buffer lasts as long as the batch.
-        unsafe { self.commands.set_flag(word) };
+        unsafe { self.commands.end(flag) }
     }
 
     pub fn is_flag_set(&self) -> bool {

@@ -1,32 +1,29 @@
-//! The host route, and the mapped route of queued uploads: the CPU does the whole copy or set, on
+//! The host route, and the mapped route of queued copies: the CPU does the whole copy or set, on
 //! several threads if it is large.
 
 use super::copy_op::{CopyOp, CopySource};
 use super::cpu;
 use super::resources::ContextResources;
+use super::route::Route;
 use super::shape::Pieces;
 use crate::error::Result;
 
-/// Less than this is not worth waking a worker for.
-const MIN_PIECE: u64 = 2 << 20;
 const MAX_PIECE: u64 = 128 << 20;
 
-pub fn run(resources: &ContextResources, &op: &CopyOp) -> Result<()> {
+pub fn run(resources: &ContextResources, &op: &CopyOp, route: Route) -> Result<()> {
     let _activity = resources.health.begin()?;
     let volume = op.volume();
-    if volume.bytes() <= MIN_PIECE {
-        cpu::run(&op);
+    let workers = &resources.factory.workers;
+    let threads = workers.threads_for(volume.bytes());
+    if threads == 1 {
+        resources.run_immediately(&op, route);
         return Ok(());
     }
-    let workers = &resources.factory.workers;
     let unit = match op.src() {
         CopySource::Pattern(pattern) => pattern.size() * 64,
         _ => 64,
     };
-    let size = volume
-        .bytes()
-        .div_ceil(workers.limit())
-        .clamp(MIN_PIECE, MAX_PIECE);
+    let size = volume.bytes().div_ceil(threads).min(MAX_PIECE);
     let pieces = Pieces::new(volume, size.next_multiple_of(unit), unit);
     let health = resources.health.clone();
     workers.for_each(pieces.count(), move |index| {

@@ -130,6 +130,14 @@ impl<T> LeasePool<T> {
 
     /// Releases the items that nothing uses, but for one if there is a reservation.
     pub fn trim(&self) {
+        // Work that has set its flag is done to Vulkan only after a signal, which a wait asks for.
+        let latest = self
+            .state
+            .lock()
+            .returned
+            .back()
+            .and_then(|(_, sync_point)| sync_point.clone());
+        drop(latest.map(|sync_point| sync_point.wait_for(POLL_INTERVAL)));
         let mut state = self.state.lock();
         let keep = usize::from(Arc::strong_count(&self.reservation.0) > 1);
         while state.made > keep && state.take_free().is_some() {

@@ -32,6 +32,8 @@ pub struct ContextResources {
     pub trace: Option<Arc<Trace>>,
     pub devices: Vec<DeviceResources>,
     pub spare_tables: SpareTables,
+    /// Set once `prepare_shaders` is over, or must not begin.
+    preparation: OnceCell<()>,
     /// Whether, since a loss, every activity has ended and every device is idle.
     has_quiesced: Mutex<bool>,
 }
@@ -65,6 +67,7 @@ impl ContextResources {
             health,
             trace,
             spare_tables: SpareTables::new(),
+            preparation: OnceCell::new(Rank::ShaderPreparation),
             has_quiesced: Mutex::new(Rank::LossReport, false),
         })
     }
@@ -83,15 +86,20 @@ impl ContextResources {
             let Some(resources) = resources.upgrade() else {
                 return Ok(());
             };
-            let mut devices = resources
-                .devices
-                .iter()
-                .filter(|on_device| needs_shaders(on_device));
-            devices.try_for_each(|on_device| {
+            let mut devices =
+                (resources.devices.iter()).filter(|on_device| needs_shaders(on_device));
+            let compile = || {
                 let _activity = resources.health.begin()?;
-                on_device.compile_shaders()
-            })
+                devices.try_for_each(DeviceResources::compile_shaders)
+            };
+            resources.preparation.get_or_try_init(compile).map(drop)
         });
+    }
+
+    /// Waits for `prepare_shaders`, or keeps it from beginning. The driver's compiler may have exit
+    /// handlers.
+    pub fn end_preparation(&self) {
+        self.preparation.get_or_init(|| ());
     }
 
     /// Reports a loss, but only once no thread or device touches the caller's memory any more.
@@ -256,14 +264,14 @@ impl DeviceResources {
             .transpose()
     }
 
-    /// As `Device::submit`.
+    /// As `Device::submit`. Unless it `signals`, the batch sets its flag.
     pub fn submit(
         &self,
         batch: &mut Lease<CommandBatch>,
         waits: &[&SyncPoint],
         signals: bool,
     ) -> Result<SyncPoint> {
-        batch.commands.end()?;
+        batch.end(!signals)?;
         // SAFETY: the batch goes back to its pool with the sync point, and is not lent or dropped
         // before that is done.
         let sync_point = unsafe {

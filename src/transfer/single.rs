@@ -1,8 +1,10 @@
 //! A copy or set that does not share a dispatch with others.
 
+use std::sync::Arc;
+
 use super::batch::CommandBatch;
 use super::copy_op::{CopyOp, CopySource, Endpoint};
-use super::demand::{self, Demand, DemandKind, Direction, MemoryUse};
+use super::demand::{self, Demand, DemandKind, MemoryUse};
 use super::lease::LeaseReservation;
 use super::pipelines::MAX_DISPATCH_BYTES;
 use super::resources::{ContextResources, DeviceResources};
@@ -12,7 +14,6 @@ use super::{cpu, engine, host, staged};
 use crate::error::Result;
 use crate::trace::Span;
 use crate::tune::tunable;
-use std::sync::Arc;
 
 tunable! {
 /// The most bytes of a piece that crosses the link. Other streams' copies get a turn between pieces.
@@ -83,7 +84,7 @@ impl SingleCopy {
     pub fn run_on_host(&self, resources: &Arc<ContextResources>) -> Result<()> {
         match self.route {
             Route::Staged | Route::Peer => staged::run(resources, &self.op()),
-            _ => host::run(resources, &self.op()),
+            route => host::run(resources, &self.op(), route),
         }
     }
 
@@ -139,10 +140,8 @@ impl SingleCopy {
                 engine::record(&mut batch.commands, &piece)
             }
             _ if !is_bulk => on_device.shaders().record(&mut batch.commands, &piece),
-            // The planner puts it here only beside a download.
-            _ if has_engines
-                && on_device.has_shaders()
-                && piece.direction() == Some(Direction::Upload) =>
+            CopySource::Memory(_)
+                if has_engines && on_device.has_shaders() && piece.direction().is_some() =>
             {
                 on_device
                     .shaders()

@@ -18,11 +18,8 @@ use crate::workers::{IndexCounter, WorkerRole};
 crate::tune::tunable! {
 /// Smaller pieces cost more in submissions than they gain in overlap.
 const MIN_PIECE: u64 = 256 << 10;
-/// Less than this is not worth waking a worker for.
-const MIN_SHARE: u64 = 1 << 20;
 /// A smaller destination is likely to be a buffer that is used again, and has its pages.
 const MIN_POPULATED: u64 = 8 << 20;
-const STAGED_SHADER: u64 = 0;
 }
 const BOUNCES_PER_WORKER: usize = 2;
 /// Nothing overlaps the first piece's hop, so there should be several.
@@ -59,7 +56,7 @@ pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
     let threads = if is_peer {
         PEER_WORKERS
     } else {
-        (volume.bytes() / *MIN_SHARE).clamp(1, workers.limit())
+        workers.threads_for(volume.bytes())
     };
     let size = (volume.bytes() / (threads * PIECES_PER_WORKER)).clamp(*MIN_PIECE, BOUNCE_SIZE);
     let pieces = Pieces::new(volume, size, 4096);
@@ -225,13 +222,14 @@ impl StagedCopy {
         // SAFETY: by this function's contract.
         let op = unsafe { CopyOp::new(dst, CopySource::Memory(src), volume) };
         let Some(device) = op.device() else {
+            crate::tune::probe(b'm', volume.bytes());
             cpu::run(&op);
+            crate::tune::probe(b'n', 0);
             return Ok(None);
         };
         let on_device = &self.resources.devices[device];
         let is_duplex = dst.place.owner.is_some() && self.shares_link();
-        let by_shader = (is_duplex || !volume.is_linear() || self.bytes <= *STAGED_SHADER)
-            && on_device.has_shaders();
+        let by_shader = (is_duplex || !volume.is_linear()) && on_device.has_shaders();
         let kind = match dst.place.owner {
             _ if by_shader => QueueKind::Compute,
             Some(_) => QueueKind::Upload,
@@ -244,6 +242,7 @@ impl StagedCopy {
             true => on_device.shaders().record(commands, &op),
             false => engine::record(commands, &op),
         }
+        crate::tune::probe(b's', volume.bytes());
         on_device.submit(&mut batch, &[], true).map(Some)
     }
 }

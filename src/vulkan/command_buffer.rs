@@ -49,6 +49,7 @@ pub struct CommandBuffer {
     pool: vk::CommandPool,
     pub(super) raw: vk::CommandBuffer,
     is_recording: bool,
+    is_empty: bool,
     /// Where the command buffers of its queue hand the chain of barriers on.
     link: Scope,
     /// Of the commands since the last barrier.
@@ -75,6 +76,7 @@ impl CommandBuffer {
             pool,
             raw: vk::CommandBuffer::null(),
             is_recording: false,
+            is_empty: true,
             link,
             scope: link,
             needs_barrier: true,
@@ -92,6 +94,9 @@ impl CommandBuffer {
 
     /// Forgets what was recorded before, and starts recording. The methods below panic without it.
     pub fn begin(&mut self) -> Result<()> {
+        if self.is_recording && self.is_empty {
+            return Ok(());
+        }
         let device = &self.device;
         let info = vk::CommandBufferBeginInfo::default()
             .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
@@ -108,7 +113,7 @@ impl CommandBuffer {
                 device.raw.begin_command_buffer(self.raw, &info),
             )?;
         }
-        self.is_recording = true;
+        (self.is_recording, self.is_empty) = (true, true);
         (self.scope, self.needs_barrier) = (self.link, true);
         (self.bound, self.has_only_dispatches) = (vk::Pipeline::null(), true);
         Ok(())
@@ -125,27 +130,26 @@ impl CommandBuffer {
         self.has_only_dispatches
     }
 
-    /// Sets a word of host memory to 1, once the host can see what the commands so far wrote.
+    /// Ends with a barrier to the host. If there is a `flag`, that word of host memory is then set
+    /// to 1, which the host sees by the end of the submission.
     ///
     /// # Safety
-    /// The word is aligned, and lasts until the commands are done.
-    pub unsafe fn set_flag(&mut self, word: DeviceView) {
-        self.record_barrier(union(HOST, TRANSFERS));
-        self.scope = TRANSFERS;
-        let buffer = vk::Buffer::from_raw(word.buffer);
-        // SAFETY: the buffer is recording, and the caller vouches for the word.
-        unsafe { (self.device.raw).cmd_fill_buffer(self.raw, buffer, word.offset, 4, 1) };
-    }
-
-    pub fn end(&mut self) -> Result<()> {
-        self.record_barrier(match self.scope == self.link {
-            true => HOST,
-            false => union(HOST, self.link),
-        });
+    /// The flag is aligned, and lasts until the commands are done.
+    pub unsafe fn end(&mut self, flag: Option<DeviceView>) -> Result<()> {
+        let mut later = HOST;
+        if self.scope != self.link {
+            later = union(later, self.link);
+        }
+        self.record_barrier(flag.map_or(later, |_| union(later, TRANSFERS)));
         self.is_recording = false;
-        // SAFETY: the buffer is recording.
-        self.device.check("vkEndCommandBuffer", unsafe {
-            self.device.raw.end_command_buffer(self.raw)
+        let device = &self.device;
+        // SAFETY: the buffer was recording, and the caller vouches for the flag.
+        device.check("vkEndCommandBuffer", unsafe {
+            if let Some(DeviceView { buffer, offset, .. }) = flag {
+                let buffer = vk::Buffer::from_raw(buffer);
+                device.raw.cmd_fill_buffer(self.raw, buffer, offset, 4, 1);
+            }
+            device.raw.end_command_buffer(self.raw)
         })
     }
 
@@ -193,7 +197,7 @@ impl CommandBuffer {
     /// are done.
     pub unsafe fn timestamp(&mut self, stamp: &Timestamp) {
         assert!(self.is_recording, "a command buffer is not recording");
-        self.has_only_dispatches = false;
+        (self.has_only_dispatches, self.is_empty) = (false, false);
         let (pool, index) = stamp.query;
         // SAFETY: the buffer is recording, and only a device with timestamps makes stamps.
         unsafe {
@@ -226,6 +230,7 @@ impl CommandBuffer {
 
     fn record_barrier(&mut self, (stage, access): Scope) {
         assert!(self.is_recording, "a command buffer is not recording");
+        self.is_empty = false;
         let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE | Access::MEMORY_WRITE;
         let barrier = vk::MemoryBarrier::default()
             .src_access_mask(self.scope.1 & writes)

@@ -15,6 +15,8 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use smallvec::SmallVec;
+
 pub use placement::DeviceQueues;
 pub use queue::{PlannedWork, Submission, SubmissionId};
 
@@ -27,6 +29,9 @@ use queue::LONG;
 const LOOKAHEAD: usize = 8;
 /// The most ranges that one stream's work in a wave is checked against.
 const MAX_USES: usize = 256;
+
+/// The streams of a round: each as when it was last served, and its id.
+type Turns = SmallVec<[(u64, u64); 8]>;
 
 /// Work that a device does.
 pub trait DeviceWork {
@@ -101,6 +106,8 @@ struct PlannedStream<S, D, H> {
     /// The streams that are stopped at a wait for it, each with the number that it waits for.
     parked: Vec<(u64, u64)>,
     is_parked: bool,
+    /// Whether it is in `Planner::active`.
+    is_active: bool,
     /// The round in which it last placed work. The stream that has waited longest goes first.
     served: u64,
 }
@@ -108,6 +115,9 @@ struct PlannedStream<S, D, H> {
 /// The streams that have operations pending, by id, and the load of every queue.
 pub struct Planner<S, D, H> {
     streams: BTreeMap<u64, Box<PlannedStream<S, D, H>>>,
+    /// The streams but for those that only wait for a thread or another stream, and so cost a plan
+    /// nothing.
+    active: Vec<u64>,
     queues: QueueSet<D>,
     uses: Vec<MemoryUse>,
 }
@@ -157,12 +167,13 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
     pub fn new(devices: impl Iterator<Item = DeviceQueues>) -> Self {
         Self {
             streams: BTreeMap::new(),
+            active: Vec::new(),
             queues: QueueSet::new(devices),
             uses: Vec::new(),
         }
     }
 
-    /// Makes a stream known, unless it is. `retire` forgets it once nothing is pending.
+    /// Makes a stream known for `push`, unless it is. `retire` forgets it once nothing is pending.
     pub fn add_stream(&mut self, id: u64, handle: &S, done: u64) {
         self.streams.entry(id).or_insert_with(|| {
             Box::new(PlannedStream {
@@ -176,6 +187,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
                 watchers: 0,
                 parked: Vec::new(),
                 is_parked: false,
+                is_active: false,
                 served: self.queues.round,
             })
         });
@@ -185,8 +197,17 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         self.streams.contains_key(&id)
     }
 
+    /// It becomes active.
     fn stream(&mut self, id: u64) -> &mut PlannedStream<S, D, H> {
-        self.streams.get_mut(&id).expect("the stream was added")
+        let stream = self.streams.get_mut(&id).expect("the stream was added");
+        if !std::mem::replace(&mut stream.is_active, true) {
+            self.active.push(id);
+        }
+        stream
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.streams.is_empty()
     }
 
     pub fn push(&mut self, id: u64, step: Step<D, H>) {
@@ -216,12 +237,13 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         let stream = self.stream(id);
         let number = stream.running.take().expect("host work is running");
         stream.note_placed(number, false);
-        self.unpark_waiters(id, &mut Vec::new());
+        self.unpark_waiters(id, &mut Turns::new());
     }
 
     /// Reports each stream that has come further, and how far.
     pub fn retire(&mut self, mut report: impl FnMut(&S, u64)) {
-        self.streams.retain(|_, stream| {
+        self.active.retain(|id| {
+            let stream = self.streams.get_mut(id).expect("the stream was added");
             let before = stream.done;
             while let Some(step) = stream.placed.front()
                 && step.positions.iter().all(|at| self.queues.is_done(at))
@@ -232,8 +254,14 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
             if stream.done > before {
                 report(&stream.handle, stream.done);
             }
-            let is_busy = !stream.pending.is_empty() || !stream.placed.is_empty();
-            is_busy || stream.running.is_some() || stream.watchers > 0
+            let is_active = stream.is_ready() || !stream.placed.is_empty();
+            stream.is_active = is_active;
+            let is_needed =
+                !stream.pending.is_empty() || stream.running.is_some() || stream.watchers > 0;
+            if !is_active && !is_needed {
+                self.streams.remove(id);
+            }
+            is_active
         });
     }
 
@@ -245,8 +273,10 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
             stream.placed.clear();
             stream.after.clear();
             stream.parked.clear();
-            (stream.watchers, stream.is_parked) = (0, false);
+            (stream.watchers, stream.is_parked, stream.is_active) = (0, false, true);
         }
+        self.active = self.streams.keys().copied().collect();
+        self.retire(|_, _| {});
     }
 
     /// Places all the work that can go now. `is_polled` tells that the caller will poll until its
@@ -259,8 +289,10 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         };
         (self.queues.now, self.queues.is_polled) = (now, is_polled);
         self.queues.downloading.clear();
-        let (mut round, mut next) = (Vec::new(), Vec::new());
-        for (&id, stream) in self.streams.iter().filter(|(_, stream)| stream.is_ready()) {
+        let (mut round, mut next) = (Turns::new(), Turns::new());
+        self.queues.has_one_stream = self.streams.len() == 1;
+        let active = self.active.iter().map(|&id| (id, &self.streams[&id]));
+        for (id, stream) in active.filter(|(_, stream)| stream.is_ready()) {
             round.push((stream.served, id));
             if let Some(demand) = stream.next_work().map(D::demand)
                 && matches!(demand.kind, DemandKind::Link(Direction::Download, bytes) if bytes > *MAX_SHADED)
@@ -342,7 +374,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
     }
 
     /// Adds the streams that waited for what this one has placed to `ready`.
-    fn unpark_waiters(&mut self, id: u64, ready: &mut Vec<(u64, u64)>) {
+    fn unpark_waiters(&mut self, id: u64, ready: &mut Turns) {
         let stream = self.stream(id);
         let (placed, first) = (stream.last_placed(), ready.len());
         ready.extend(

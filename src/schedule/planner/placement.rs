@@ -16,6 +16,8 @@ const NEAR: Nanos = 500_000;
 /// A signal raises an interrupt, which takes about 30 µs from one CPU. Round trips shorter than
 /// this do without.
 const MAX_UNSIGNALLED: Nanos = 100_000;
+/// A stream that has the devices to itself gains nothing from a copy engine up to this size.
+const MAX_SHADED_ALONE: u64 = 16 << 20;
 const DUPLEX: u32 = 1;
 }
 
@@ -71,6 +73,7 @@ pub struct QueueSet<D> {
     pub round: u64,
     /// Whether the caller that plans will poll until its work is done.
     pub is_polled: bool,
+    pub has_one_stream: bool,
 }
 
 impl<D> QueueSet<D> {
@@ -90,6 +93,7 @@ impl<D> QueueSet<D> {
             now: 0,
             round: 0,
             is_polled: false,
+            has_one_stream: false,
         }
     }
 
@@ -180,7 +184,9 @@ impl<D> QueueSet<D> {
             let signals = queue
                 .in_flight_mut(wait.number)
                 .is_none_or(|load| load.signals);
-            match queue.device == device && signals && time <= *NEAR {
+            // A long kernel may take any time more than its estimate.
+            let is_near = time <= *NEAR && !queue.has_long_kernel(wait.number);
+            match queue.device == device && signals && is_near {
                 true => Ok(time.max(longest)),
                 false => Err(Refusal::NotInThisPlan),
             }
@@ -235,7 +241,7 @@ impl<D> QueueSet<D> {
         // A shader would have to wait for room beside a kernel that fills the device.
         let is_beside_kernel = || {
             let mut others = compute.clone().filter(|&index| Some(index) != home);
-            others.any(|index| self.queues[index].has_long_kernel())
+            others.any(|index| self.queues[index].has_long_kernel(u64::MAX))
         };
         // Two engines at once are slower than an engine beside a shader.
         let is_beside_download = || {
@@ -245,6 +251,8 @@ impl<D> QueueSet<D> {
         let takes_engine = match direction {
             _ if !queues.has_shaders => true,
             _ if bytes <= *MAX_SHADED => (bytes >= BULK || home.is_none()) && is_beside_kernel(),
+            _ if *DUPLEX == 2 => false,
+            _ if self.has_one_stream && home.is_some() && bytes <= *MAX_SHADED_ALONE => false,
             Direction::Upload => *DUPLEX == 0 || !is_beside_download() || is_beside_kernel(),
             Direction::Download => true,
         };

@@ -17,7 +17,7 @@ pub(crate) const LONG: Nanos = 250_000;
 const MAX_SHORT_SPAN: Nanos = 400_000;
 const MAX_LONG_SPAN: Nanos = 4_000_000;
 /// How far ahead a queue is filled. The poller comes by several times within it.
-const HORIZON: Nanos = 1_000_000;
+const HORIZON: Nanos = 1_500_000;
 /// An idle queue gets fewer, so that it can start while the rest is recorded.
 const FIRST_COMMANDS: usize = 64;
 const GATHERING: usize = 2;
@@ -226,9 +226,11 @@ impl<D> QueueLoad<D> {
         self.time_between(after, self.open_number(), now)
     }
 
-    pub fn has_long_kernel(&self) -> bool {
-        self.in_flight.iter().any(|load| load.has_long_kernel)
-            || self.open.as_ref().is_some_and(|open| open.has_long_kernel)
+    /// Whether a submission up to `until` has one.
+    pub fn has_long_kernel(&self, until: u64) -> bool {
+        let closed = self.in_flight.iter().map(|load| load.has_long_kernel);
+        let all = closed.chain(self.open.iter().map(|open| open.has_long_kernel));
+        std::iter::zip(self.done + 1..=until, all).any(|(_, has_one)| has_one)
     }
 
     /// Whether it takes another submission now. Two keep it busy. Beyond those it takes only work

@@ -45,7 +45,8 @@ proptest! {
     fn pieces_hold_every_byte_once(volume in volume(), side in layout(), max_bytes in 2..40_u64) {
         let pitch = place(volume, side).pitch;
         let mut seen = Vec::new();
-        for piece in Pieces::new(volume, max_bytes, 2).iter() {
+        let pieces = Pieces::new(volume, max_bytes, 2);
+        for piece in (0..pieces.count()).map(|index| pieces.get(index)) {
             prop_assert!(piece.volume.bytes() <= max_bytes && piece.origin[0] % 2 == 0);
             seen.extend(offsets(piece.volume, pitch).iter().map(|offset| offset + piece.offset(pitch)));
         }
