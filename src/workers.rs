@@ -14,7 +14,7 @@ const DEFAULT_MAX: usize = 12;
 const HARD_MAX: usize = 64;
 crate::tune::tunable! {
 /// Fewer bytes are not worth a thread: for the first `FEW` threads, and for the others.
-const MIN_SHARE: u64 = 512 << 10;
+const MIN_SHARE: u64 = 256 << 10;
 const MIN_FURTHER_SHARE: u64 = 1 << 20;
 const FEW: u64 = 4;
 /// How long a thread polls for another, or for the next job. Being woken takes about half as long.

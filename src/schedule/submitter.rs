@@ -14,7 +14,6 @@ use crate::transfer::{CommandBatch, ContextResources, DeviceResources, Lease};
 use crate::vulkan::{QueueKind, SyncPoint, Timestamp};
 
 crate::tune::tunable! {
-const PREBEGIN: u32 = 1;
 /// A batch is used again only after a signal, so every so many submissions have one.
 const MAX_UNSIGNALLED_RUN: usize = 15;
 }
@@ -186,7 +185,7 @@ impl Submitter {
                 samples,
                 submitted: now,
             });
-            if !signals && self.planned.is_empty() && *PREBEGIN == 1 {
+            if !signals && self.planned.is_empty() {
                 // The caller has nothing to do until this is done, and is likely to go on alike.
                 on_device.try_begin_batch(queue.index)?;
             }

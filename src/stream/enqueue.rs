@@ -23,13 +23,6 @@ const SHORT_READ: u64 = 512;
 /// Up to this size, capturing a source takes less time than flushing a mapped write.
 const SHORT_WRITE: u64 = 2 << 10;
 
-crate::tune::tunable! {
-/// Until the poller has woken, a long burst gets to the device by passes of its own: one each time
-/// that the number of pending operations has doubled, within this range.
-const FIRST_PASS: u64 = 16;
-const LAST_PASS: u64 = 64;
-}
-
 /// A stream, locked for enqueueing. Dropping it starts the work.
 pub struct EnqueueGuard<'a> {
     stream: &'a Arc<Stream>,
@@ -310,11 +303,6 @@ impl EnqueueGuard<'_> {
     #[inline]
     pub fn end_call(self, wait_until: WaitUntil) -> Result<()> {
         if wait_until == WaitUntil::Enqueued && !self.stream.is_synchronous {
-            let (stream, pending) = (self.stream, self.pending());
-            drop(self);
-            if pending.is_power_of_two() && (*FIRST_PASS..=*LAST_PASS).contains(&pending) {
-                stream.scheduler.start_burst();
-            }
             return Ok(());
         }
         self.unlock_and_wait(wait_until)

@@ -125,13 +125,6 @@ impl Scheduler {
         self.threads.post(outcome.unwrap_or_default().tasks);
     }
 
-    /// Makes a pass, unless another thread is making them.
-    pub fn start_burst(&self) {
-        let guard = (!self.has_spinner.load(Relaxed)).then(|| self.try_lock());
-        let outcome = guard.flatten().map(|mut guard| guard.pass(false));
-        self.threads.post(outcome.unwrap_or_default().tasks);
-    }
-
     fn now(&self) -> Nanos {
         self.epoch.elapsed().as_nanos() as Nanos
     }

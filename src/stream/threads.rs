@@ -19,21 +19,17 @@ use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{self, Condvar, Mutex, MutexGuard};
 
-crate::tune::tunable! {
+/// Shuttle's runs must not depend on the clock.
+const IS_SHUTTLE: bool = cfg!(all(test, feature = "shuttle"));
 /// The poller's shortest nap. A burst of calls collects meanwhile, into waves and gather tables.
-const MIN_NAP: u64 = 20;
+const MIN_NAP: Duration = Duration::from_micros(20);
 /// Its nap while a caller is making passes. An enqueue wakes it only from a longer one.
-const COVERED_NAP: u64 = 200;
-}
+const COVERED_NAP: Duration = Duration::from_micros(200);
 const MAX_NAP: Duration = Duration::from_millis(4);
 /// A nap is this part of the time for which nothing has happened, and so delays little.
 const NAP_DIVISOR: u32 = 64;
-/// How long it goes on napping after the last work, so that the next call need not wake it. Under
-/// shuttle, whose runs must not depend on the clock, it does not.
-const LINGER: Duration = match cfg!(all(test, feature = "shuttle")) {
-    true => Duration::ZERO,
-    false => Duration::from_micros(1500),
-};
+/// How long it goes on napping after the last work, so that the next call need not wake it.
+const LINGER: Duration = Duration::from_micros(if IS_SHUTTLE { 0 } else { 1500 });
 /// How long another thread waits for a task before it ends.
 const IDLE_TIME: Duration = Duration::from_millis(200);
 
@@ -221,7 +217,7 @@ impl Threads {
                 return;
             } else if !state.has_poller {
                 state = self.poll_until_a_task(scheduler, state);
-            } else if !LINGER.is_zero() && idle_since.elapsed() >= IDLE_TIME {
+            } else if !IS_SHUTTLE && idle_since.elapsed() >= IDLE_TIME {
                 return;
             } else {
                 state.idle += 1;
@@ -242,22 +238,25 @@ impl Threads {
             drop(state);
             let is_covered = scheduler.has_spinner.load(Relaxed);
             crate::tune::probe(b'P', is_covered.into());
+            let start = Instant::now();
             let outcome = (!is_covered).then(|| scheduler.lock().pass(false));
-            let nap = outcome
-                .as_ref()
-                .map_or(Some(Duration::from_micros(*COVERED_NAP)), nap_after);
+            let nap = outcome.as_ref().map_or(Some(COVERED_NAP), nap_after);
             state = self.shared.state.lock();
             let outcome = outcome.unwrap_or_default();
             self.add_tasks(&mut state, outcome.tasks);
             if !state.tasks.is_empty() || state.is_closed {
                 break;
             }
+            // During a long pass, as much has collected as a nap would bring.
+            if state.has_news && !is_covered && !IS_SHUTTLE && start.elapsed() > MIN_NAP {
+                continue;
+            }
             let nap = if state.has_news && !is_covered {
-                Some(Duration::from_micros(*MIN_NAP))
+                Some(MIN_NAP)
             } else {
                 nap
             };
-            state.is_dozing = nap.is_none_or(|nap| nap > Duration::from_micros(*COVERED_NAP));
+            state.is_dozing = nap.is_none_or(|nap| nap > COVERED_NAP);
             state = match nap {
                 Some(nap) => self.shared.wake_poller.nap(&self.shared.state, state, nap),
                 // A loss would release the callbacks that are held up, and it wakes nobody.
@@ -273,6 +272,6 @@ impl Threads {
 
 /// How long the poller rests after a pass. `None` is until it is woken.
 fn nap_after(outcome: &PassOutcome) -> Option<Duration> {
-    let nap = (outcome.quiet / NAP_DIVISOR).clamp(Duration::from_micros(*MIN_NAP), MAX_NAP);
+    let nap = (outcome.quiet / NAP_DIVISOR).clamp(MIN_NAP, MAX_NAP);
     (outcome.needs_polling || outcome.quiet < LINGER).then_some(nap)
 }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use vkferry_abi::VkfConstant;
 
 use super::copy_op::{CopyOp, CopySource};
+use super::demand::Direction;
 use super::shape::Pattern;
 use crate::error::Result;
 use crate::vulkan::{CommandBuffer, Device, Pipeline};
@@ -16,11 +17,11 @@ const GROUP_SIZE: u64 = 256;
 const MAX_GROUPS: u64 = 65535;
 
 crate::tune::tunable! {
-/// An upload by this few workgroups leaves room on the link for a copy engine's download. A second
-/// engine, or many more workgroups, would slow both directions down.
+/// This many fill the link. More would only crowd out the other direction, and the rest of a wave.
+const UPLOAD_GROUPS: u64 = 128;
+const DOWNLOAD_GROUPS: u64 = 32;
+/// An upload by this few leaves room on the link for a copy engine's download.
 const DUPLEX_GROUPS: u64 = 80;
-/// This many fill the link, and leave room on the device for the rest of their wave.
-const LINK_GROUPS: u64 = 256;
 }
 
 /// The library's compiled shaders, for one device.
@@ -60,11 +61,15 @@ impl Shaders {
 
     /// Records an op of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
     pub fn record(&self, commands: &mut CommandBuffer, op: &CopyOp) {
-        let groups = op.direction().map_or(MAX_GROUPS, |_| *LINK_GROUPS);
+        let groups = match op.direction().filter(|_| op.volume().is_linear()) {
+            Some(Direction::Upload) => *UPLOAD_GROUPS,
+            Some(Direction::Download) => *DOWNLOAD_GROUPS,
+            None => MAX_GROUPS,
+        };
         self.record_in_groups(commands, op, groups);
     }
 
-    /// As `record`, for an upload that shares the PCIe link with a download.
+    /// As `record`, for an upload that shares the link with a copy engine's download.
     pub fn record_duplex(&self, commands: &mut CommandBuffer, op: &CopyOp) {
         self.record_in_groups(commands, op, *DUPLEX_GROUPS);
     }

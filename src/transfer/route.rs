@@ -16,7 +16,7 @@ tunable! {
 pub(crate) const MAX_SHADED: u64 = 4 << 20;
 /// Up to this size, the CPU writes unpinned bytes into mapped device memory. Beyond it, several
 /// threads and a copy engine are faster.
-const MAX_MAPPED_UPLOAD: u64 = 4 << 20;
+const MAX_MAPPED_UPLOAD: u64 = 32 << 20;
 }
 /// The largest set that is written out and gathered.
 const TINY_SET: u64 = 1 << 10;

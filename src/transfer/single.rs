@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::CommandBatch;
 use super::copy_op::{CopyOp, CopySource, Endpoint};
-use super::demand::{self, Demand, DemandKind, MemoryUse};
+use super::demand::{self, Demand, DemandKind, Direction, MemoryUse};
 use super::lease::LeaseReservation;
 use super::pipelines::MAX_DISPATCH_BYTES;
 use super::resources::{ContextResources, DeviceResources};
@@ -133,19 +133,25 @@ impl SingleCopy {
                 CopyOp::new(*piece.dst(), src, volume)
             };
         }
-        let (device, is_bulk) = (&on_device.device, self.route == Route::Engine);
-        let has_engines = device.queue_counts().1 > 0;
+        let device = &on_device.device;
+        // The planner takes a copy away from the engines only for the sake of a shader.
+        let is_rerouted = matches!(self.demand(index).kind, DemandKind::Link(..))
+            && device.queue_counts().1 > 0
+            && on_device.has_shaders();
         match piece.src() {
             _ if !device.is_compute_queue(batch.queue()) => {
                 engine::record(&mut batch.commands, &piece)
             }
-            _ if !is_bulk => on_device.shaders().record(&mut batch.commands, &piece),
-            CopySource::Memory(_)
-                if has_engines && on_device.has_shaders() && piece.direction().is_some() =>
+            _ if self.route == Route::Engine
+                && is_rerouted
+                && piece.direction() == Some(Direction::Upload) =>
             {
                 on_device
                     .shaders()
                     .record_duplex(&mut batch.commands, &piece)
+            }
+            _ if self.route == Route::Shader || is_rerouted => {
+                on_device.shaders().record(&mut batch.commands, &piece)
             }
             CopySource::Pattern(pattern) => engine::record_set(batch, &piece, pattern),
             _ => engine::record(&mut batch.commands, &piece),

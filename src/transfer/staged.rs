@@ -22,8 +22,8 @@ const MIN_PIECE: u64 = 256 << 10;
 const MIN_POPULATED: u64 = 8 << 20;
 }
 const BOUNCES_PER_WORKER: usize = 2;
-/// Nothing overlaps the first piece's hop, so there should be several.
-const PIECES_PER_WORKER: u64 = 4;
+// Nothing overlaps the first piece's hop, so there should be several.
+crate::tune::tunable! { const PIECES_PER_WORKER: u64 = 4; }
 /// Enough to keep both devices busy also when submitting is slow.
 const PEER_WORKERS: u64 = 8;
 
@@ -35,6 +35,7 @@ struct StagedCopy {
     pieces: Pieces,
     indices: IndexCounter,
     bytes: u64,
+    threads: u64,
 }
 
 /// The host memory that one piece passes through. It is one lease, or two if no storage is reached
@@ -58,7 +59,7 @@ pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
     } else {
         workers.threads_for(volume.bytes())
     };
-    let size = (volume.bytes() / (threads * PIECES_PER_WORKER)).clamp(*MIN_PIECE, BOUNCE_SIZE);
+    let size = (volume.bytes() / (threads * *PIECES_PER_WORKER)).clamp(*MIN_PIECE, BOUNCE_SIZE);
     let pieces = Pieces::new(volume, size, 4096);
     let copy = StagedCopy {
         resources: resources.clone(),
@@ -67,6 +68,7 @@ pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
         pieces,
         indices: IndexCounter::new(pieces.count()),
         bytes: volume.bytes(),
+        threads,
     };
     workers.share(threads.min(pieces.count()), move |role| copy.work(role))
 }
@@ -121,7 +123,7 @@ impl StagedCopy {
                 let Some(piece) = self.indices.take().map(|index| self.pieces.get(index)) else {
                     break;
                 };
-                if may_grow > 0 && self.pieces.count() > 1 {
+                if may_grow > 0 && self.pieces.count() > self.threads {
                     may_grow -= 1;
                     empty.extend(self.lease_bounce_buffer(false)?);
                 }
@@ -182,6 +184,7 @@ impl StagedCopy {
             // One call faults untouched pages in much quicker than the copy would, page by page.
             areas::populate(&(dst.place.cpu..dst.place.cpu + volume.width), true);
         }
+        crate::tune::probe(b'w', 0);
         bounce.wait_for_device()?;
         let (filled, src) = (
             bounce.endpoint_for(&self.src, volume),

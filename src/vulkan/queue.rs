@@ -14,6 +14,9 @@ use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::invariants::Rank;
 use crate::sync::{self, Mutex};
 
+/// A submission takes a few microseconds, and waking a thread that sleeps on its lock many more.
+const LOCK_SPIN_TIME: Duration = Duration::from_micros(100);
+
 /// A `VkQueue`, and the timeline semaphore that counts its submissions.
 pub(super) struct Queue {
     state: Mutex<QueueState>,
@@ -89,7 +92,7 @@ impl Device {
         }
         let _activity = self.health.begin()?;
         self.submits.fetch_add(1, Ordering::Relaxed);
-        let mut state = self.queues[queue].state.lock();
+        let mut state = self.queues[queue].state.lock_after_spinning(LOCK_SPIN_TIME);
         let value = state.submitted + 1;
         let signal = signals.then_some(value);
         // SAFETY: by this function's contract.

@@ -168,7 +168,10 @@ impl<D> QueueSet<D> {
     /// Whether work can join the wave in which its stream has just placed work on this queue.
     pub fn can_overlap(&self, request: &PlaceRequest, queue: usize) -> bool {
         let PlaceRequest { stream, demand, .. } = request;
+        // A large copy by shader has as many workgroups as the link should have.
+        let is_large = matches!(demand.kind, DemandKind::Link(_, bytes) if bytes > *MAX_SHADED);
         !demand.starts_on_host
+            && (!is_large || self.queues[queue].is_engine)
             && self.choose(request) == queue
             && self.queues[queue].open.as_ref().is_some_and(|open| {
                 open.has_room(demand, self.round, true)

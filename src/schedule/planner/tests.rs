@@ -62,7 +62,7 @@ fn work() -> impl Strategy<Value = TestWork> {
     let kind = prop_oneof![
         3 => Just(DemandKind::Kernel),
         1 => Just(DemandKind::Compute),
-        2 => link.prop_map(|(direction, bits)| DemandKind::Link(direction, 1 << bits)),
+        2 => link.prop_map(|(direction, bits)| DemandKind::Link(direction, 1_u64 << bits)),
     ];
     let time = select(&[SHORT, SHORT, SHORT, 60_000, 300_000, MAX_TOTAL / 3]);
     let used = (0..16_u64, 1..4_u64, any::<bool>()).prop_map(|(start, size, writes)| MemoryUse {
@@ -254,6 +254,9 @@ impl Simulation {
             assert!(submission.signals || is_polled, "nobody would see it done");
             self.submit(submission);
         }
+    }
+
+    fn retire(&mut self) {
         self.planner.retire(|&stream, number| {
             let is_it = |op: &&Expected| (op.stream, op.number) == (stream, number);
             let covers = self.ops.iter().find(is_it).unwrap().covers;
@@ -351,6 +354,7 @@ impl Simulation {
         };
         loop {
             let before = pending(&self.planner);
+            self.retire();
             self.plan(is_polled);
             if pending(&self.planner) == before {
                 return;
@@ -384,8 +388,8 @@ proptest! {
         }
         for op in &simulation.ops {
             prop_assert!(simulation.reported[op.stream as usize] >= op.number, "a stream is stuck");
-            prop_assert!(!simulation.planner.has_stream(op.stream));
         }
+        prop_assert!(simulation.planner.is_empty());
     }
 
     /// Streams that never run out of work keep every queue full.
@@ -474,6 +478,39 @@ fn a_streams_work_overlaps_until_it_conflicts() {
         (0, kernel(SHORT)),
     ];
     assert_eq!(first_plan(works), [(0, vec![3, 1, 1])]);
+}
+
+#[test]
+fn no_queue_waits_for_a_long_kernel() {
+    let download = |time| {
+        let demand = Demand::new(0, DemandKind::Link(Direction::Download, 1 << 26), SHORT);
+        first_plan([
+            (0, kernel(time)),
+            (
+                0,
+                TestWork {
+                    demand,
+                    ..kernel(0)
+                },
+            ),
+        ])
+    };
+    assert_eq!(download(SHORT), [(0, vec![1]), (5, vec![1])]);
+    assert_eq!(download(300_000), [(1, vec![1])]);
+}
+
+#[test]
+fn large_copies_by_shader_do_not_overlap() {
+    let upload = |start| TestWork {
+        index: 0,
+        demand: Demand::new(0, DemandKind::Link(Direction::Upload, 1 << 23), SHORT),
+        uses: Some(vec![MemoryUse {
+            keys: start..start + 1,
+            writes: true,
+        }]),
+    };
+    let works = [kernel(SHORT), upload(0), upload(1)].map(|work| (0, work));
+    assert_eq!(first_plan(works), [(0, vec![1, 1, 1])]);
 }
 
 #[test]

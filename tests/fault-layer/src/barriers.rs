@@ -125,7 +125,8 @@ impl History {
         let mut previous = None;
         for (index, step) in steps.iter().enumerate() {
             if ends_in_flag && Some(index) == last {
-                self.show_to_host("a flag is set")?;
+                // Nothing on the device reads a flag, and a later signal shows it to the host.
+                return self.show_to_host("a flag is set");
             }
             match (previous.replace(step), step) {
                 (_, Step::Barrier(parts)) => self.barrier(parts),
@@ -251,7 +252,7 @@ mod tests {
             "C>T copy T>HC; C>C dispatch C>H; C>T copy T>HC; c>T copy T>H",
             "T>T copy T>H; T>T copy T>H",
             "C>C dispatch C>c b>T copy T>H",
-            "C>C dispatch C>HT flag T>HC; C>C dispatch C>H",
+            "C>C dispatch C>HT flag; C>C dispatch C>H",
             "wait:A C>T copy T>H",
             "wait:C C>T copy T>H",
         ] {
@@ -290,8 +291,8 @@ mod tests {
             ),
             ("C>C dispatch", "from dispatch to the host"),
             ("C>C dispatch C>A", "from dispatch to the host"),
-            ("C>C dispatch C>T flag T>HC", "a flag is set"),
-            ("C>T copy flag T>HC", "a flag is set"),
+            ("C>C dispatch C>T flag", "a flag is set"),
+            ("C>T copy flag", "a flag is set"),
             ("C>T copy C>H", "from copy to the host"),
         ] {
             let fault = check(script).expect_err(script);
