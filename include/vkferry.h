@@ -222,7 +222,7 @@
 #define VKF_ROUTE_HOST 0
 
 /**
- * Route: a small copy that the CPU makes through a mapping of device memory.
+ * Route: a copy that the CPU makes through a mapping of device memory.
  */
 #define VKF_ROUTE_MAPPED 1
 
@@ -237,7 +237,7 @@
 #define VKF_ROUTE_ENGINE 3
 
 /**
- * Route: one compute dispatch for a large or pitched copy or set.
+ * Route: a compute shader, for a large or pitched copy or set.
  */
 #define VKF_ROUTE_SHADER 4
 
@@ -1008,8 +1008,8 @@ VkfStatus vkf_mem_copy(struct VkfContext *context, void *dst, const void *src, s
 /**
  * Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
  * not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
- * on return. A pageable source of up to 64 KiB is captured without waiting. With managed memory, it
- * also waits if it must evict.
+ * on return. A pageable source of up to 64 KiB is captured without waiting, unless the
+ * destination is pageable too. With managed memory, it also waits if it must evict.
  * VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
  * unmapped or foreign memory, a read-only destination, or sides that partly overlap.
  */
@@ -1126,7 +1126,8 @@ VkfStatus vkf_kernel_destroy(struct VkfKernel *kernel);
 /**
  * Enqueues a launch on the stream's device. Arguments and ranges are copied at the call; argument
  * bytes past `args_size` are 0, and a group count of 0 launches nothing. Managed memory must be
- * listed in `ranges`, and other memory may be. It waits only if it must evict.
+ * listed in `ranges`, and with VKF_KERNEL_ONLY_RANGES all memory that the launch touches. It waits
+ * only if it must evict.
  * VKF_ERROR_INVALID_ARGUMENT for a range that is pageable, staged or another device's;
  * VKF_ERROR_OUT_OF_MEMORY if its managed allocations cannot fit on the device together.
  */
@@ -1294,7 +1295,8 @@ VkfStatus vkf_host_register(struct VkfContext *context, const void *ptr, size_t 
 
 /**
  * Undoes the latest registration that starts at `ptr`, and waits for the work that uses it; every
- * launch counts as a use. The caller may then unmap the memory, also if the context is lost.
+ * launch without VKF_KERNEL_ONLY_RANGES counts as a use. The caller may then unmap the memory, also
+ * if the context is lost.
  */
 VkfStatus vkf_host_unregister(struct VkfContext *context, const void *ptr);
 
@@ -1332,7 +1334,7 @@ VkfStatus vkf_native_record(struct VkfStream *stream,
 VkfStatus vkf_mem_export(struct VkfContext *context, const void *ptr, struct VkfExport *out);
 
 /**
- * Makes a stream on a device. It has a library thread, which sleeps while the stream is idle.
+ * Makes a stream on a device. It has no thread of its own.
  */
 VkfStatus vkf_stream_create(struct VkfContext *context,
                             int32_t device,

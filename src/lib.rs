@@ -8,8 +8,8 @@
 //! - `kernel`: modules, their arguments, and launches.
 //! - `managed`: all of managed memory, behind one type.
 //! - `heap`: allocating, freeing and registering in stream order.
-//! - `stream`: what the caller enqueues: streams, events, callbacks and commands.
-//! - `schedule`: the work that a stream hands to its device.
+//! - `stream`: what the caller enqueues: streams, events, callbacks and commands. The scheduler.
+//! - `schedule`: planning the streams' work, and submitting it.
 //! - `transfer`: the choice of a route, and the routes.
 //! - `memory`: the address map, pools, registrations and storage.
 //! - `vulkan`: the only code that names ash or gpu-allocator.
@@ -36,6 +36,5 @@ mod sync;
 mod testing;
 mod trace;
 mod transfer;
-mod tune;
 mod vulkan;
 mod workers;

@@ -12,14 +12,12 @@ use crate::sync::{self, Condvar, JoinHandle, Mutex};
 /// More threads than this do not fill a PCIe link any further.
 const DEFAULT_MAX: usize = 12;
 const HARD_MAX: usize = 64;
-crate::tune::tunable! {
 /// Fewer bytes are not worth a thread: for the first `FEW` threads, and for the others.
-const MIN_SHARE: u64 = 256 << 10;
+const MIN_SHARE: u64 = 128 << 10;
 const MIN_FURTHER_SHARE: u64 = 1 << 20;
 const FEW: u64 = 4;
 /// How long a thread polls for another, or for the next job. Being woken takes about half as long.
-const POLL_TIME: u64 = 100;
-}
+const POLL_TIME: Duration = Duration::from_micros(100);
 
 /// A context's copy workers.
 pub struct Workers {
@@ -100,9 +98,7 @@ impl Workers {
 
     /// How many threads should share a copy.
     pub fn threads_for(&self, bytes: u64) -> u64 {
-        let threads = (bytes / *MIN_SHARE)
-            .min(*FEW)
-            .max(bytes / *MIN_FURTHER_SHARE);
+        let threads = (bytes / MIN_SHARE).min(FEW).max(bytes / MIN_FURTHER_SHARE);
         threads.clamp(1, self.limit())
     }
 
@@ -123,9 +119,7 @@ impl Workers {
         let mut state = self.jobs.state.lock();
         state.waiting.retain(|open| !Arc::ptr_eq(open, &job));
         drop(state);
-        sync::spin(Duration::from_micros(*POLL_TIME), || {
-            job.helpers.load(Relaxed) == 0
-        });
+        sync::spin(POLL_TIME, || job.helpers.load(Relaxed) == 0);
         let mut state = self.jobs.state.lock();
         while job.helpers.load(Relaxed) > 0 {
             state = self.jobs.helper_done.wait(state);
@@ -224,9 +218,7 @@ impl JobList {
                 let seen = self.job_count.load(Relaxed);
                 state.polling += 1;
                 drop((state, job));
-                sync::spin(Duration::from_micros(*POLL_TIME), || {
-                    self.job_count.load(Relaxed) != seen
-                });
+                sync::spin(POLL_TIME, || self.job_count.load(Relaxed) != seen);
                 state = self.state.lock();
                 state.polling -= 1;
             }

@@ -36,8 +36,8 @@ pub unsafe extern "C" fn vkf_mem_copy(
 
 /// Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
 /// not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
-/// on return. A pageable source of up to 64 KiB is captured without waiting. With managed memory, it
-/// also waits if it must evict.
+/// on return. A pageable source of up to 64 KiB is captured without waiting, unless the
+/// destination is pageable too. With managed memory, it also waits if it must evict.
 /// VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
 /// unmapped or foreign memory, a read-only destination, or sides that partly overlap.
 #[unsafe(no_mangle)]

@@ -250,7 +250,8 @@ pub unsafe extern "C" fn vkf_host_register(
 }
 
 /// Undoes the latest registration that starts at `ptr`, and waits for the work that uses it; every
-/// launch counts as a use. The caller may then unmap the memory, also if the context is lost.
+/// launch without VKF_KERNEL_ONLY_RANGES counts as a use. The caller may then unmap the memory, also
+/// if the context is lost.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_host_unregister(context: *mut VkfContext, ptr: *const c_void) -> VkfStatus {
     call_release(|| CONTEXTS.get(context)?.unregister(ptr as u64))

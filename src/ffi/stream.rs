@@ -10,7 +10,7 @@ use super::handles::{CONTEXTS, EVENTS, STREAMS};
 use super::pointers::{self, Out, check_flags};
 use crate::error::invalid;
 
-/// Makes a stream on a device. It has a library thread, which sleeps while the stream is idle.
+/// Makes a stream on a device. It has no thread of its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_stream_create(
     context: *mut VkfContext,

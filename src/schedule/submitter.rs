@@ -13,10 +13,8 @@ use crate::transfer::route::MAX_SHADED;
 use crate::transfer::{CommandBatch, ContextResources, DeviceResources, Lease};
 use crate::vulkan::{QueueKind, SyncPoint, Timestamp};
 
-crate::tune::tunable! {
 /// A batch is used again only after a signal, so every so many submissions have one.
 const MAX_UNSIGNALLED_RUN: usize = 15;
-}
 
 /// A queue signals once it has had no submission for this long. Only that is certain to be seen.
 const SIGNAL_DELAY: Nanos = 1_000_000;
@@ -136,7 +134,6 @@ impl Submitter {
     pub fn submit(&mut self, submissions: Vec<Submission<Work>>, now: Nanos) -> Result<bool> {
         self.planned.extend(submissions);
         while let Some(next) = self.planned.front() {
-            crate::tune::probe(b'a', next.id.queue as u64);
             let queue = &self.queues[next.id.queue];
             let on_device = &self.resources.devices[queue.device];
             let waits: SmallVec<[_; 2]> =
@@ -156,13 +153,11 @@ impl Submitter {
                     let Some(mut batch) = on_device.try_begin_batch(queue.index)? else {
                         return on_device.device.signal_all().map(|()| false);
                     };
-                    crate::tune::probe(b'b', next.works.len() as u64);
                     // SAFETY: the planner keeps to each demand, and the work is kept as above.
                     let samples = unsafe { record(&next.works, on_device, &mut batch, now) };
                     let signals = next.signals
-                        || queue.unsignalled >= *MAX_UNSIGNALLED_RUN
+                        || queue.unsignalled >= MAX_UNSIGNALLED_RUN
                         || !batch.commands.has_only_dispatches();
-                    crate::tune::probe(b'c', signals.into());
                     (
                         on_device.submit(&mut batch, &waits, signals)?,
                         Some(batch),
@@ -171,7 +166,6 @@ impl Submitter {
                     )
                 }
             };
-            crate::tune::probe(b'd', 0);
             drop(waits);
             let Submission { id, works, .. } = self.planned.pop_front().expect("it was just seen");
             let queue = &mut self.queues[id.queue];
@@ -211,7 +205,6 @@ impl Submitter {
             while queue.in_flight.front().is_some_and(InFlight::is_done)
                 && let Some(mut done) = queue.in_flight.pop_front()
             {
-                crate::tune::probe(b'e', index as u64);
                 done.batch.iter_mut().for_each(|batch| batch.read_back());
                 let sampled = done.add_samples(now);
                 queue.unconfirmed.push_back((done.sync_point, done.works));
@@ -316,7 +309,7 @@ pub unsafe fn run_alone(resources: &ContextResources, work: &Work, stream: u64) 
     let on_device = &resources.devices[demand.device];
     let device = &on_device.device;
     let queue = match demand.kind {
-        DemandKind::Link(direction, bytes) if bytes > *MAX_SHADED => {
+        DemandKind::Link(direction, bytes) if bytes > MAX_SHADED => {
             device.queue_for(match direction {
                 Direction::Upload => QueueKind::Upload,
                 Direction::Download => QueueKind::Download,

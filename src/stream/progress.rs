@@ -52,10 +52,7 @@ impl Stream {
     }
 
     pub(super) fn wait(&self, number: u64) -> Result<()> {
-        crate::tune::probe(b'W', self.id);
-        let r = self.await_number(number, None, true).map(drop);
-        crate::tune::probe(b'X', self.id);
-        r
+        self.await_number(number, None, true).map(drop)
     }
 
     /// Waits until an operation is done, or gives false at the deadline.

@@ -41,7 +41,7 @@ fn push(stream: &Arc<Stream>, op: &CopyOp) -> StreamPoint {
 }
 
 #[test]
-fn waiters_and_the_thread_keep_a_streams_order() {
+fn waiters_and_the_poller_keep_a_streams_order() {
     explore(|_, streams| {
         let stream = streams.create(0, StreamKind::Blocking).unwrap();
         let [a, b, seen] = [(); 3].map(|()| Byte::default());
@@ -67,7 +67,7 @@ fn work_starts_with_no_further_call() {
     explore(|_, streams| {
         let stream = streams.create(0, StreamKind::Blocking).unwrap();
         for _ in 0..2 {
-            // A wait on the stream would wake its thread, and so hide a wake-up that is missing.
+            // A wait on the stream would make a pass, and so hide a wake-up that is missing.
             let (sender, receiver) = shuttle::sync::mpsc::channel();
             stream
                 .enter()

@@ -95,7 +95,6 @@ impl Threads {
     /// Waits for every thread to let go of the scheduler. None is joined: the destructors of a
     /// callback's thread-locals may still call the library.
     pub fn close(&self) {
-        crate::tune::dump();
         let mut state = self.shared.state.lock();
         state.is_closed = true;
         self.shared.wake_poller.notify_one();
@@ -107,7 +106,6 @@ impl Threads {
 
     /// Tells the scheduler of a stream that has got a backlog.
     pub fn list(&self, stream: &Arc<Stream>) {
-        crate::tune::probe(b'L', stream.id);
         let mut state = self.shared.state.lock();
         state.listed.push(stream.clone());
         self.has_listed.store(true, Release);
@@ -237,7 +235,6 @@ impl Threads {
             state.has_news = false;
             drop(state);
             let is_covered = scheduler.has_spinner.load(Relaxed);
-            crate::tune::probe(b'P', is_covered.into());
             let start = Instant::now();
             let outcome = (!is_covered).then(|| scheduler.lock().pass(false));
             let nap = outcome.as_ref().map_or(Some(COVERED_NAP), nap_after);

@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// entries still fit.
 const MAX_STAGED: u64 = 160 << 10;
 /// The largest staged download that becomes a row.
-const MAX_STAGED_DOWNLOAD: u64 = 256 << 10;
+const MAX_STAGED_DOWNLOAD: u64 = 128 << 10;
 const MAX_SPARES: usize = 96;
 /// Smaller buffers are quick enough to allocate again.
 const MIN_SPARE_BYTES: usize = 8 << 10;

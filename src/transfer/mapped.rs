@@ -1,5 +1,5 @@
-//! The mapped route: the CPU reads or writes device memory in place, within the call. Its uploads
-//! are plain `cpu::run`; its downloads are here.
+//! The mapped route: the CPU reads or writes device memory in place. Its uploads are plain
+//! `cpu::run`; its downloads are here.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! Moving bytes: the choice of a route, and a file for each route.
+//! Moving bytes: the choice of a route, and the routes.
 //!
 //! Imports point down this list:
 //!

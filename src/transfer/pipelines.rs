@@ -16,13 +16,11 @@ pub(crate) const MAX_DISPATCH_BYTES: u64 = 1 << 30;
 const GROUP_SIZE: u64 = 256;
 const MAX_GROUPS: u64 = 65535;
 
-crate::tune::tunable! {
 /// This many fill the link. More would only crowd out the other direction, and the rest of a wave.
 const UPLOAD_GROUPS: u64 = 128;
 const DOWNLOAD_GROUPS: u64 = 32;
 /// An upload by this few leaves room on the link for a copy engine's download.
 const DUPLEX_GROUPS: u64 = 80;
-}
 
 /// The library's compiled shaders, for one device.
 pub struct Shaders {
@@ -62,8 +60,8 @@ impl Shaders {
     /// Records an op of at most `MAX_DISPATCH_BYTES`, whose sides the device reaches.
     pub fn record(&self, commands: &mut CommandBuffer, op: &CopyOp) {
         let groups = match op.direction().filter(|_| op.volume().is_linear()) {
-            Some(Direction::Upload) => *UPLOAD_GROUPS,
-            Some(Direction::Download) => *DOWNLOAD_GROUPS,
+            Some(Direction::Upload) => UPLOAD_GROUPS,
+            Some(Direction::Download) => DOWNLOAD_GROUPS,
             None => MAX_GROUPS,
         };
         self.record_in_groups(commands, op, groups);
@@ -71,7 +69,7 @@ impl Shaders {
 
     /// As `record`, for an upload that shares the link with a copy engine's download.
     pub fn record_duplex(&self, commands: &mut CommandBuffer, op: &CopyOp) {
-        self.record_in_groups(commands, op, *DUPLEX_GROUPS);
+        self.record_in_groups(commands, op, DUPLEX_GROUPS);
     }
 
     fn record_in_groups(&self, commands: &mut CommandBuffer, op: &CopyOp, max_groups: u64) {

@@ -4,20 +4,16 @@ use std::ffi::CStr;
 
 use vkferry_abi::*;
 
-use crate::tune::tunable;
-
 /// From this size on, a copy gets a command of its own.
 pub(crate) const BULK: u64 = 1 << 20;
 /// The most bytes that the CPU copies within a call, or into a batch's scratch buffer.
 pub(crate) const SMALL: u64 = 64 << 10;
-tunable! {
 /// Up to this size, a copy between host and device stays on its kernels' queue. A copy engine is no
 /// faster, and changing queues takes time.
 pub(crate) const MAX_SHADED: u64 = 4 << 20;
-/// Up to this size, the CPU writes unpinned bytes into mapped device memory. Beyond it, several
-/// threads and a copy engine are faster.
+/// Up to this size, the CPU writes unpinned bytes into mapped device memory. Beyond it, a copy
+/// engine is as fast.
 const MAX_MAPPED_UPLOAD: u64 = 32 << 20;
-}
 /// The largest set that is written out and gathered.
 const TINY_SET: u64 = 1 << 10;
 
@@ -93,7 +89,7 @@ pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, has_shader
             (_, Pattern) if bytes > TINY_SET => Route::Shader,
             _ if bytes < BULK => Route::Gather,
             (Device(_), Device(_)) => Route::Shader,
-            _ if bytes <= *MAX_SHADED => Route::Shader,
+            _ if bytes <= MAX_SHADED => Route::Shader,
             _ => Route::Engine,
         },
         _ => Route::Host,
@@ -104,7 +100,7 @@ pub fn choose(dst: SideKind, src: SideKind, bytes: u64, linear: bool, has_shader
 /// is mapped, instead of staging it. Smaller ones are quicker gathered.
 #[inline]
 pub fn is_written_in_place(bytes: u64) -> bool {
-    bytes > SMALL && bytes <= *MAX_MAPPED_UPLOAD
+    bytes > SMALL && bytes <= MAX_MAPPED_UPLOAD
 }
 
 /// The route by which the calling thread can do the work at once, if its stream is idle.
@@ -164,7 +160,7 @@ mod tests {
     fn routes_change_at_their_thresholds() {
         let route = |src, bytes| choose(Device(0), src, bytes, true, true);
         assert_eq!(
-            [BULK - 1, BULK, *MAX_SHADED, *MAX_SHADED + 1].map(|bytes| route(Pinned, bytes)),
+            [BULK - 1, BULK, MAX_SHADED, MAX_SHADED + 1].map(|bytes| route(Pinned, bytes)),
             [Route::Gather, Route::Shader, Route::Shader, Route::Engine]
         );
         assert_eq!(

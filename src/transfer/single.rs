@@ -13,12 +13,9 @@ use super::shape::Pieces;
 use super::{cpu, engine, host, staged};
 use crate::error::Result;
 use crate::trace::Span;
-use crate::tune::tunable;
 
-tunable! {
 /// The most bytes of a piece that crosses the link. Other streams' copies get a turn between pieces.
 const MAX_LINK_PIECE: u64 = 64 << 20;
-}
 /// A shader takes about as long for a shorter row.
 const MIN_ROW_BYTES: u64 = 64;
 
@@ -174,7 +171,7 @@ fn pieces_of(op: &CopyOp, route: Route) -> Option<Pieces> {
         _ => (op.volume(), 16),
     };
     let most = match op.direction() {
-        Some(_) => *MAX_LINK_PIECE,
+        Some(_) => MAX_LINK_PIECE,
         None => MAX_DISPATCH_BYTES,
     };
     let most = match route {

@@ -7,23 +7,22 @@ use std::sync::Arc;
 use super::copy_op::{CopyOp, CopySource, Endpoint};
 use super::lease::Lease;
 use super::resources::{BOUNCE_SIZE, ContextResources};
+use super::route::Route;
 use super::shape::{Piece, Pieces, Volume};
-use super::{cpu, engine};
+use super::{cpu, engine, host};
 use crate::error::Result;
 use crate::memory::Storage;
 use crate::os::areas;
 use crate::vulkan::{QueueKind, SyncPoint};
 use crate::workers::{IndexCounter, WorkerRole};
 
-crate::tune::tunable! {
 /// Smaller pieces cost more in submissions than they gain in overlap.
-const MIN_PIECE: u64 = 256 << 10;
+const MIN_PIECE: u64 = 512 << 10;
 /// A smaller destination is likely to be a buffer that is used again, and has its pages.
 const MIN_POPULATED: u64 = 8 << 20;
-}
 const BOUNCES_PER_WORKER: usize = 2;
-// Nothing overlaps the first piece's hop, so there should be several.
-crate::tune::tunable! { const PIECES_PER_WORKER: u64 = 4; }
+/// Nothing overlaps the first piece's hop, so there should be several.
+const PIECES_PER_WORKER: u64 = 4;
 /// Enough to keep both devices busy also when submitting is slow.
 const PEER_WORKERS: u64 = 8;
 
@@ -35,7 +34,6 @@ struct StagedCopy {
     pieces: Pieces,
     indices: IndexCounter,
     bytes: u64,
-    threads: u64,
 }
 
 /// The host memory that one piece passes through. It is one lease, or two if no storage is reached
@@ -54,12 +52,15 @@ pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
     let _activity = resources.health.begin()?;
     let workers = &resources.factory.workers;
     let is_peer = dst.place.owner.is_some() && src.place.owner.is_some();
-    let threads = if is_peer {
-        PEER_WORKERS
-    } else {
-        workers.threads_for(volume.bytes())
+    let (threads, size) = match volume.bytes() {
+        bytes if is_peer => (PEER_WORKERS, piece_size(bytes, PEER_WORKERS)),
+        // A copy engine takes about 20 µs for each submission, more than overlap would gain here.
+        ..=BOUNCE_SIZE => (1, BOUNCE_SIZE),
+        bytes => {
+            let threads = workers.threads_for(bytes);
+            (threads, piece_size(bytes, threads))
+        }
     };
-    let size = (volume.bytes() / (threads * *PIECES_PER_WORKER)).clamp(*MIN_PIECE, BOUNCE_SIZE);
     let pieces = Pieces::new(volume, size, 4096);
     let copy = StagedCopy {
         resources: resources.clone(),
@@ -68,9 +69,12 @@ pub fn run(resources: &Arc<ContextResources>, op: &CopyOp) -> Result<()> {
         pieces,
         indices: IndexCounter::new(pieces.count()),
         bytes: volume.bytes(),
-        threads,
     };
     workers.share(threads.min(pieces.count()), move |role| copy.work(role))
+}
+
+fn piece_size(bytes: u64, threads: u64) -> u64 {
+    (bytes / (threads * PIECES_PER_WORKER)).clamp(MIN_PIECE, BOUNCE_SIZE)
 }
 
 impl BounceBuffer {
@@ -123,7 +127,7 @@ impl StagedCopy {
                 let Some(piece) = self.indices.take().map(|index| self.pieces.get(index)) else {
                     break;
                 };
-                if may_grow > 0 && self.pieces.count() > self.threads {
+                if may_grow > 0 && self.pieces.count() > 1 {
                     may_grow -= 1;
                     empty.extend(self.lease_bounce_buffer(false)?);
                 }
@@ -180,11 +184,10 @@ impl StagedCopy {
     /// Waits for `fill`, and starts the hop from the bounce buffer to the destination.
     fn drain(&self, bounce: &mut BounceBuffer, piece: &Piece) -> Result<()> {
         let (dst, volume) = (self.dst.at(piece), piece.volume);
-        if dst.place.owner.is_none() && volume.is_linear() && self.bytes >= *MIN_POPULATED {
+        if dst.place.owner.is_none() && volume.is_linear() && self.bytes >= MIN_POPULATED {
             // One call faults untouched pages in much quicker than the copy would, page by page.
             areas::populate(&(dst.place.cpu..dst.place.cpu + volume.width), true);
         }
-        crate::tune::probe(b'w', 0);
         bounce.wait_for_device()?;
         let (filled, src) = (
             bounce.endpoint_for(&self.src, volume),
@@ -225,9 +228,10 @@ impl StagedCopy {
         // SAFETY: by this function's contract.
         let op = unsafe { CopyOp::new(dst, CopySource::Memory(src), volume) };
         let Some(device) = op.device() else {
-            crate::tune::probe(b'm', volume.bytes());
-            cpu::run(&op);
-            crate::tune::probe(b'n', 0);
+            match self.pieces.count() {
+                1 => host::run(&self.resources, &op, Route::Host)?,
+                _ => cpu::run(&op),
+            }
             return Ok(None);
         };
         let on_device = &self.resources.devices[device];
@@ -245,7 +249,6 @@ impl StagedCopy {
             true => on_device.shaders().record(commands, &op),
             false => engine::record(commands, &op),
         }
-        crate::tune::probe(b's', volume.bytes());
         on_device.submit(&mut batch, &[], true).map(Some)
     }
 }

@@ -112,13 +112,13 @@ pub const VKF_HEAP_HOST_VISIBLE: u32 = 2;
 
 /// Route: a CPU copy or set, between host memory or on a unified device.
 pub const VKF_ROUTE_HOST: u32 = 0;
-/// Route: a small copy that the CPU makes through a mapping of device memory.
+/// Route: a copy that the CPU makes through a mapping of device memory.
 pub const VKF_ROUTE_MAPPED: u32 = 1;
 /// Route: small copies and sets, many to one compute dispatch.
 pub const VKF_ROUTE_GATHER: u32 = 2;
 /// Route: the driver's copy and fill commands, on a copy engine for bulk.
 pub const VKF_ROUTE_ENGINE: u32 = 3;
-/// Route: one compute dispatch for a large or pitched copy or set.
+/// Route: a compute shader, for a large or pitched copy or set.
 pub const VKF_ROUTE_SHADER: u32 = 4;
 /// Route: worker threads and bounce buffers, for memory that is not pinned.
 pub const VKF_ROUTE_STAGED: u32 = 5;

@@ -149,7 +149,7 @@ impl<S, D: DeviceWork, H> PlannedStream<S, D, H> {
     fn expects_long(&self) -> bool {
         let is_long_kernel = |step: &Step<D, H>| {
             matches!(&step.action, Action::Device(work)
-                if matches!(work.demand(), Demand { kind: DemandKind::Kernel, time, .. } if time >= *LONG))
+                if matches!(work.demand(), Demand { kind: DemandKind::Kernel, time, .. } if time >= LONG))
         };
         self.pending.iter().take(LOOKAHEAD).any(is_long_kernel)
     }
@@ -295,7 +295,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         for (id, stream) in active.filter(|(_, stream)| stream.is_ready()) {
             round.push((stream.served, id));
             if let Some(demand) = stream.next_work().map(D::demand)
-                && matches!(demand.kind, DemandKind::Link(Direction::Download, bytes) if bytes > *MAX_SHADED)
+                && matches!(demand.kind, DemandKind::Link(Direction::Download, bytes) if bytes > MAX_SHADED)
             {
                 self.queues.downloading.push(demand.device);
             }

@@ -7,9 +7,7 @@ use smallvec::SmallVec;
 use super::queue::{LONG, QueueLoad, Submission, SubmissionId};
 use crate::transfer::demand::{Demand, DemandKind, Direction, Nanos};
 use crate::transfer::route::{BULK, MAX_SHADED};
-use crate::tune::tunable;
 
-tunable! {
 /// A queue waits on a semaphore only for work that should end within this time. It holds up all
 /// its streams meanwhile, so work that is further off is awaited by the host.
 const NEAR: Nanos = 500_000;
@@ -18,8 +16,6 @@ const NEAR: Nanos = 500_000;
 const MAX_UNSIGNALLED: Nanos = 100_000;
 /// A stream that has the devices to itself gains nothing from a copy engine up to this size.
 const MAX_SHADED_ALONE: u64 = 16 << 20;
-const DUPLEX: u32 = 1;
-}
 
 /// The queues of a device. The compute queues come first, and the first engine uploads and the last
 /// downloads.
@@ -169,7 +165,7 @@ impl<D> QueueSet<D> {
     pub fn can_overlap(&self, request: &PlaceRequest, queue: usize) -> bool {
         let PlaceRequest { stream, demand, .. } = request;
         // A large copy by shader has as many workgroups as the link should have.
-        let is_large = matches!(demand.kind, DemandKind::Link(_, bytes) if bytes > *MAX_SHADED);
+        let is_large = matches!(demand.kind, DemandKind::Link(_, bytes) if bytes > MAX_SHADED);
         !demand.starts_on_host
             && (!is_large || self.queues[queue].is_engine)
             && self.choose(request) == queue
@@ -188,7 +184,7 @@ impl<D> QueueSet<D> {
                 .in_flight_mut(wait.number)
                 .is_none_or(|load| load.signals);
             // A long kernel may take any time more than its estimate.
-            let is_near = time <= *NEAR && !queue.has_long_kernel(wait.number);
+            let is_near = time <= NEAR && !queue.has_long_kernel(wait.number);
             match queue.device == device && signals && is_near {
                 true => Ok(time.max(longest)),
                 false => Err(Refusal::NotInThisPlan),
@@ -212,7 +208,7 @@ impl<D> QueueSet<D> {
         if let Some(engine) = self.engine_for(request, home) {
             return engine;
         }
-        let is_long = request.demand.time >= *LONG || (request.expects_long && home.is_none());
+        let is_long = request.demand.time >= LONG || (request.expects_long && home.is_none());
         if is_long && candidates.len() > 1 {
             candidates.start += 1;
         }
@@ -220,8 +216,8 @@ impl<D> QueueSet<D> {
             |index: usize| self.queues[index].delay(latest_on(request.after, index), self.now);
         let home = home.filter(|home| candidates.contains(home));
         let cost = |&index: &usize| match delay(index) {
-            delay if Some(index) == home => (delay.saturating_sub(*LONG), 0),
-            delay if !is_long && delay < *LONG => (0, 1),
+            delay if Some(index) == home => (delay.saturating_sub(LONG), 0),
+            delay if !is_long && delay < LONG => (0, 1),
             delay => (delay, 1),
         };
         match home {
@@ -253,10 +249,9 @@ impl<D> QueueSet<D> {
         };
         let takes_engine = match direction {
             _ if !queues.has_shaders => true,
-            _ if bytes <= *MAX_SHADED => (bytes >= BULK || home.is_none()) && is_beside_kernel(),
-            _ if *DUPLEX == 2 => false,
-            _ if self.has_one_stream && home.is_some() && bytes <= *MAX_SHADED_ALONE => false,
-            Direction::Upload => *DUPLEX == 0 || !is_beside_download() || is_beside_kernel(),
+            _ if bytes <= MAX_SHADED => (bytes >= BULK || home.is_none()) && is_beside_kernel(),
+            _ if self.has_one_stream && home.is_some() && bytes <= MAX_SHADED_ALONE => false,
+            Direction::Upload => !is_beside_download() || is_beside_kernel(),
             Direction::Download => true,
         };
         takes_engine.then_some(match direction {
@@ -272,7 +267,7 @@ impl<D> QueueSet<D> {
 
     /// Ends the plan, and gives its submissions in an order in which they can be submitted.
     pub fn end_plan(&mut self) -> Vec<Submission<D>> {
-        let unsignalled = if self.is_polled { *MAX_UNSIGNALLED } else { 0 };
+        let unsignalled = if self.is_polled { MAX_UNSIGNALLED } else { 0 };
         for index in 0..self.queues.len() {
             self.end(index, unsignalled);
             self.queues[index].is_claimed = false;

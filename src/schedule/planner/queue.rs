@@ -6,24 +6,24 @@ use smallvec::SmallVec;
 
 use crate::transfer::SCRATCH_ROOM;
 use crate::transfer::demand::{Demand, DemandKind, Nanos};
-use crate::tune::tunable;
 
-tunable! {
 /// Work from this length on keeps apart from short work, which leaves a queue rather than wait as
 /// long. Changing queues costs about a twentieth of it.
 pub(crate) const LONG: Nanos = 250_000;
 /// A submission of short work takes no more waves after this time, since all its streams are done
 /// only when it is.
 const MAX_SHORT_SPAN: Nanos = 400_000;
+/// The same for a submission that begins with long work.
 const MAX_LONG_SPAN: Nanos = 4_000_000;
 /// How far ahead a queue is filled. The poller comes by several times within it.
 const HORIZON: Nanos = 1_500_000;
-/// An idle queue gets fewer, so that it can start while the rest is recorded.
+/// An idle queue gets fewer than `MAX_COMMANDS`, so that it can start while the rest is recorded.
 const FIRST_COMMANDS: usize = 64;
-const GATHERING: usize = 2;
-/// A wave has one such copy in each direction, so that streams fall out of step and use both.
+/// This many submissions keep a queue busy.
+const MIN_IN_FLIGHT: usize = 2;
+/// A copy of this size fills the link. A wave has those of one stream in each direction, so that
+/// streams fall out of step and use both.
 const LINK_FILLING: u64 = 256 << 10;
-}
 /// The most work in a submission, if nothing in it overlaps. Drivers reset a job after 2 s.
 pub(crate) const MAX_TOTAL: Nanos = 100_000_000;
 pub(crate) const MAX_COMMANDS: usize = 256;
@@ -127,11 +127,13 @@ impl<D> OpenSubmission<D> {
             true => self.earlier_span + self.wave.span(),
             false => self.earlier_span,
         };
-        span < if self.is_long {
-            *MAX_LONG_SPAN
+        let max_span = if self.is_long {
+            MAX_LONG_SPAN
         } else {
-            *MAX_SHORT_SPAN
-        } && (self.is_long || demand.time < *LONG)
+            MAX_SHORT_SPAN
+        };
+        span < max_span
+            && (self.is_long || demand.time < LONG)
             && !(self.is_alone || demand.is_alone)
             && self.submission.works.len() < self.max_commands
             && self.total + demand.time <= MAX_TOTAL
@@ -141,7 +143,7 @@ impl<D> OpenSubmission<D> {
     /// Whether another stream's copy fills the link in the direction that this work needs.
     pub fn lacks_link(&self, demand: &Demand, round: u64, stream: u64) -> bool {
         matches!(demand.kind, DemandKind::Link(direction, bytes)
-            if bytes >= *LINK_FILLING
+            if bytes >= LINK_FILLING
                 && round == self.wave.round
                 && self.wave.link_users[direction as usize].is_some_and(|user| user != stream))
     }
@@ -159,12 +161,12 @@ impl<D> OpenSubmission<D> {
         match demand.kind {
             DemandKind::Kernel => {
                 self.wave.longest_kernel = demand.time.max(self.wave.longest_kernel);
-                self.has_long_kernel |= demand.time >= *LONG;
+                self.has_long_kernel |= demand.time >= LONG;
             }
             DemandKind::Compute => self.wave.sums[2] += demand.time,
             DemandKind::Link(direction, bytes) => {
                 self.wave.sums[direction as usize] += demand.time;
-                if bytes >= *LINK_FILLING {
+                if bytes >= LINK_FILLING {
                     self.wave.link_users[direction as usize] = Some(stream);
                 }
             }
@@ -233,12 +235,12 @@ impl<D> QueueLoad<D> {
         std::iter::zip(self.done + 1..=until, all).any(|(_, has_one)| has_one)
     }
 
-    /// Whether it takes another submission now. Two keep it busy. Beyond those it takes only work
+    /// Whether it takes another submission now. Beyond `MIN_IN_FLIGHT` it takes only work
     /// that continues what it has: other work waits, so that several streams share its waves.
     pub fn admits(&self, continues: bool, now: Nanos) -> bool {
         let count = self.in_flight.len() + usize::from(self.open.is_some());
-        let has_room = || count < MAX_IN_FLIGHT && self.delay(0, now) < *HORIZON;
-        !self.is_claimed && (count < *GATHERING || ((continues || self.is_engine) && has_room()))
+        let has_room = || count < MAX_IN_FLIGHT && self.delay(0, now) < HORIZON;
+        !self.is_claimed && (count < MIN_IN_FLIGHT || ((continues || self.is_engine) && has_room()))
     }
 
     /// Begins a submission for this work, when none is open.
@@ -251,11 +253,11 @@ impl<D> QueueLoad<D> {
     ) {
         self.open = Some(OpenSubmission {
             submission,
-            is_long: demand.time >= *LONG,
+            is_long: demand.time >= LONG,
             has_long_kernel: false,
             is_alone: demand.is_alone,
             max_commands: match self.in_flight.is_empty() {
-                true => *FIRST_COMMANDS,
+                true => FIRST_COMMANDS,
                 false => MAX_COMMANDS,
             },
             wait_time,
