@@ -115,6 +115,22 @@ fn an_allocation_of_device_memory_evicts_replicas() -> Outcome {
     Ok(stream.check(&regions)?)
 }
 
+#[apply(case!)]
+fn a_callback_may_evict_what_needs_no_wait() -> Outcome {
+    let gpu = gpu_with_replicas()?;
+    gpu.need_allocation(LIMIT)?;
+    let (regions, stream) = (gpu.regions([Managed; 3], BLOCK)?, gpu.mirrored()?);
+    regions
+        .iter()
+        .try_for_each(|region| stream.prefetch(region, PART, 0))?;
+    stream.synchronize()?;
+    let context = gpu.alias();
+    let allocate = move || context.alloc(VKF_MEMORY_DEVICE, LIMIT / 2)?.free();
+    in_callback(&stream, allocate)?.recv()??;
+    assert!(!is_on_device(&gpu, &regions[0])?);
+    Ok(stream.check(&regions)?)
+}
+
 /// Rules 13 and 24: with no replica that can go, a launch uses the host's copy and a prefetch is
 /// refused. Neither hangs.
 #[apply(case!)]

@@ -43,7 +43,6 @@ fn each_kind_of_work_takes_its_route() -> Outcome {
         (&device, &host, BULK, VKF_ROUTE_ENGINE),
         (&host, &other, BULK, VKF_ROUTE_ENGINE),
         (&other, &device, BULK, VKF_ROUTE_SHADER),
-        (&device, &pageable, BULK, VKF_ROUTE_STAGED),
         (&pageable, &other, BULK, VKF_ROUTE_STAGED),
         (&host, &pageable, BULK, VKF_ROUTE_HOST),
     ];
@@ -82,12 +81,14 @@ fn a_small_upload_is_written_by_the_cpu_only_on_an_idle_stream() -> Outcome {
 }
 
 #[apply(case!)]
-fn a_pageable_upload_of_up_to_4_mib_is_written_straight_into_mapped_device_memory() -> Outcome {
+fn a_pageable_upload_of_up_to_32_mib_is_written_straight_into_mapped_device_memory() -> Outcome {
+    const MOST: usize = 32 * MIB;
     let gpu = gpu()?;
-    let ([device, pageable], stream) = (gpu.regions([Device, Pageable], 5 * MIB)?, gpu.mirrored()?);
-    for size in [64 * KIB + 1, MIB, 4 * MIB, 4 * MIB + 1] {
+    let ([device, pageable], stream) =
+        (gpu.regions([Device, Pageable], MOST + 1)?, gpu.mirrored()?);
+    for size in [64 * KIB + 1, MIB + 3, MOST, MOST + 1] {
         step!("{size} bytes");
-        let route = match gpu.has(VKF_DEVICE_MAPPED) && size <= 4 * MIB {
+        let route = match gpu.has(VKF_DEVICE_MAPPED) && size <= MOST {
             true => on_device(&gpu, VKF_ROUTE_MAPPED),
             false => on_device(&gpu, VKF_ROUTE_STAGED),
         };
@@ -99,6 +100,23 @@ fn a_pageable_upload_of_up_to_4_mib_is_written_straight_into_mapped_device_memor
         assert_eq!(staged, if route == VKF_ROUTE_STAGED { size } else { 0 });
         stream.check([&device])?;
     }
+    Ok(())
+}
+
+#[apply(case!)]
+fn a_short_pageable_download_is_read_in_place_after_the_work_before_it() -> Outcome {
+    let gpu = gpu()?;
+    let ([device, pageable], stream) = (gpu.regions([Device, Pageable], KIB)?, gpu.mirrored()?);
+    let route = match gpu.has(VKF_DEVICE_MAPPED) {
+        true => VKF_ROUTE_MAPPED,
+        false => VKF_ROUTE_STAGED,
+    };
+    let gate = Gate::hold(&stream)?;
+    stream.stir(&device, KIB, 1)?;
+    assert_route(&gpu, on_device(&gpu, route), 60, || {
+        waits_for(gate, || stream.copy(pageable.at(1), device.at(30), 60))
+    })?;
+    pageable.check_in_place(0, KIB);
     Ok(())
 }
 
@@ -156,6 +174,11 @@ fn only_memory_that_is_not_pinned_is_staged(kind: Kind) -> Outcome {
         },
     )?;
     let direct = gpu.has(VKF_DEVICE_UNIFIED) || gpu.kernels_reach(&other)?;
-    assert_eq!(staged, if direct { 0 } else { 7 * MIB });
+    let upload = if gpu.has(VKF_DEVICE_MAPPED) {
+        0
+    } else {
+        5 * MIB
+    };
+    assert_eq!(staged, if direct { 0 } else { upload + 2 * MIB });
     Ok(stream.check([&device, &other])?)
 }

@@ -80,3 +80,22 @@ fn a_copy_that_is_split_is_exact_and_keeps_its_place_in_the_stream() -> Outcome 
     gate.release();
     Ok(stream.check([&host])?)
 }
+
+/// A short submission may end without a signal, and its memory is free only after one.
+#[apply(case!)]
+fn the_memory_of_short_submissions_can_be_trimmed() -> Outcome {
+    let gpu = Gpu::fresh()?;
+    let ([device], stream) = (gpu.regions([Device], KIB)?, gpu.mirrored()?);
+    for salt in 0..40 {
+        stream.stir(&device, 16, salt)?;
+        stream.synchronize()?;
+    }
+    for _ in 0..1000 {
+        gpu.trim(0)?;
+        if gpu.stats()?.staging_reserved <= MIB as u64 {
+            return Ok(stream.check([&device])?);
+        }
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    panic!("trimming kept {} bytes", gpu.stats()?.staging_reserved);
+}
