@@ -11,7 +11,7 @@ use super::task::Task;
 use crate::error::Result;
 use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::sync;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::{Acquire, Release};
 
 /// One caller's wait for an operation.
 struct StreamWait<'a> {
@@ -133,10 +133,8 @@ impl StreamWait<'_> {
         let is_over =
             || self.stream.is_known_done(done + 1) || self.stream.resources.health.is_lost();
         let (mut task, mut is_spinner) = (None, false);
-        let has_spinner = &scheduler.has_spinner;
         sync::spin(time, || {
-            is_spinner |=
-                is_polled && !has_spinner.load(Relaxed) && !has_spinner.swap(true, Relaxed);
+            is_spinner = is_spinner || (is_polled && scheduler.try_begin_spinning());
             let guard = (is_spinner || !is_polled).then(|| scheduler.try_lock());
             let outcome = guard.flatten().map(|mut guard| guard.pass(is_polled));
             task = self
@@ -145,7 +143,7 @@ impl StreamWait<'_> {
             task.is_some() || is_over()
         });
         if is_spinner {
-            has_spinner.store(false, Relaxed);
+            scheduler.end_spinning();
         }
         while let Some(next) = task {
             task = self.claim(scheduler.threads.run_task(scheduler, next, is_polled));

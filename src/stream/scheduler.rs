@@ -17,7 +17,7 @@ use crate::invariants::Rank;
 use crate::schedule::planner::{Action, Planner, Step};
 use crate::schedule::{Submitter, Work};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
-use crate::sync::atomic::{AtomicBool, AtomicU32};
+use crate::sync::atomic::{AtomicU32, AtomicU64};
 use crate::sync::{CacheAligned, Mutex, MutexGuard};
 use crate::transfer::ContextResources;
 use crate::transfer::demand::Nanos;
@@ -30,6 +30,9 @@ const WINDOW: usize = 512;
 const STREAM_LOCK_TIME: Duration = Duration::from_micros(20);
 /// About how long a pass takes.
 const PASS_TIME: Duration = Duration::from_micros(50);
+/// A caller that has waited this recently is likely to be enqueueing what it waits for next.
+const SPINNER_PAUSE: Nanos = 10_000;
+const SPINNING: Nanos = Nanos::MAX;
 
 /// What runs a context's streams.
 pub(super) struct Scheduler {
@@ -38,9 +41,9 @@ pub(super) struct Scheduler {
     state: CacheAligned<Mutex<SchedulerState>>,
     /// How many threads are blocked on `state`. Those that only try it let them go first.
     blocked: AtomicU32,
-    /// Whether a caller is making passes as fast as it can. Only one does, so that the state stays
-    /// in one CPU's cache.
-    pub has_spinner: AtomicBool,
+    /// `SPINNING` while a caller is making passes as fast as it can, or else when the last one
+    /// stopped.
+    spinner: AtomicU64,
     epoch: Instant,
 }
 
@@ -89,7 +92,7 @@ impl Scheduler {
             threads: Threads::new(scheduler.clone()),
             state: CacheAligned(Mutex::new(Rank::Scheduler, state)),
             blocked: AtomicU32::new(0),
-            has_spinner: AtomicBool::new(false),
+            spinner: AtomicU64::new(0),
             epoch: Instant::now(),
         })
     }
@@ -123,6 +126,21 @@ impl Scheduler {
             .pass(false)
         });
         self.threads.post(outcome.unwrap_or_default().tasks);
+    }
+
+    /// Lets one caller at a time make passes as fast as it can, so that the state stays in one CPU's
+    /// cache. It must then call `end_spinning`.
+    pub fn try_begin_spinning(&self) -> bool {
+        self.spinner.load(Relaxed) != SPINNING && self.spinner.swap(SPINNING, Relaxed) != SPINNING
+    }
+
+    pub fn end_spinning(&self) {
+        self.spinner.store(self.now(), Relaxed);
+    }
+
+    /// Whether the poller can leave the passes to a caller for now.
+    pub fn has_spinner(&self) -> bool {
+        self.now().saturating_sub(self.spinner.load(Relaxed)) < SPINNER_PAUSE
     }
 
     fn now(&self) -> Nanos {

@@ -234,7 +234,7 @@ impl Threads {
         while state.tasks.is_empty() && !state.is_closed {
             state.has_news = false;
             drop(state);
-            let is_covered = scheduler.has_spinner.load(Relaxed);
+            let is_covered = !IS_SHUTTLE && scheduler.has_spinner();
             let start = Instant::now();
             let outcome = (!is_covered).then(|| scheduler.lock().pass(false));
             let nap = outcome.as_ref().map_or(Some(COVERED_NAP), nap_after);
