@@ -1,4 +1,4 @@
-//! Threads that share large copies. They start when first needed and sleep when idle.
+//! Threads that share large copies. They start when first needed, and sleep soon after a job.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use crate::sync::{self, Condvar, JoinHandle, Mutex};
 /// More threads than this do not fill a PCIe link any further.
 const DEFAULT_MAX: usize = 12;
 const HARD_MAX: usize = 64;
-/// Fewer bytes are not worth a thread: for the first `FEW` threads, and for the others.
+/// Fewer bytes are not worth a thread: for the first few threads, and for the others.
 const MIN_SHARE: u64 = 128 << 10;
 const MIN_FURTHER_SHARE: u64 = 1 << 20;
-const FEW: u64 = 4;
+const MAX_SMALL_SHARES: u64 = 4;
 /// How long a thread polls for another, or for the next job. Being woken takes about half as long.
 const POLL_TIME: Duration = Duration::from_micros(100);
 
@@ -98,7 +98,9 @@ impl Workers {
 
     /// How many threads should share a copy.
     pub fn threads_for(&self, bytes: u64) -> u64 {
-        let threads = (bytes / MIN_SHARE).min(FEW).max(bytes / MIN_FURTHER_SHARE);
+        let threads = (bytes / MIN_SHARE)
+            .min(MAX_SMALL_SHARES)
+            .max(bytes / MIN_FURTHER_SHARE);
         threads.clamp(1, self.limit())
     }
 

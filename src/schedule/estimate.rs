@@ -13,7 +13,8 @@ const SAMPLE_SPACING: u64 = 16;
 /// An estimate rises at once, but a sample lowers it by at most this factor. Taking long work for
 /// short does more harm than the reverse.
 const MAX_FALL: u64 = 4;
-/// An estimate that is too long does no harm unless it is several times this.
+/// A launch far below its estimate has the next one timed too. Shorter ones count as this long
+/// there, since the times of tiny kernels scatter.
 const MIN_RETIMED: Nanos = 10_000;
 const CLASSES: usize = 32;
 

@@ -132,21 +132,17 @@ impl SingleCopy {
         }
         let device = &on_device.device;
         // The planner takes a copy away from the engines only for the sake of a shader.
-        let is_rerouted = matches!(self.demand(index).kind, DemandKind::Link(..))
+        let is_rerouted = self.route == Route::Engine
+            && matches!(self.demand(index).kind, DemandKind::Link(..))
             && device.queue_counts().1 > 0
             && on_device.has_shaders();
         match piece.src() {
             _ if !device.is_compute_queue(batch.queue()) => {
                 engine::record(&mut batch.commands, &piece)
             }
-            _ if self.route == Route::Engine
-                && is_rerouted
-                && piece.direction() == Some(Direction::Upload) =>
-            {
-                on_device
-                    .shaders()
-                    .record_duplex(&mut batch.commands, &piece)
-            }
+            _ if is_rerouted && piece.direction() == Some(Direction::Upload) => on_device
+                .shaders()
+                .record_duplex(&mut batch.commands, &piece),
             _ if self.route == Route::Shader || is_rerouted => {
                 on_device.shaders().record(&mut batch.commands, &piece)
             }

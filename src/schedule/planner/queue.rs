@@ -235,8 +235,8 @@ impl<D> QueueLoad<D> {
         std::iter::zip(self.done + 1..=until, all).any(|(_, has_one)| has_one)
     }
 
-    /// Whether it takes another submission now. Beyond `MIN_IN_FLIGHT` it takes only work
-    /// that continues what it has: other work waits, so that several streams share its waves.
+    /// Whether it takes another submission now. Beyond `MIN_IN_FLIGHT` it takes only work that
+    /// continues what it has: other work waits, so that several streams share its waves.
     pub fn admits(&self, continues: bool, now: Nanos) -> bool {
         let count = self.in_flight.len() + usize::from(self.open.is_some());
         let has_room = || count < MAX_IN_FLIGHT && self.delay(0, now) < HORIZON;
