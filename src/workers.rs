@@ -16,8 +16,8 @@ const HARD_MAX: usize = 64;
 const MIN_SHARE: u64 = 128 << 10;
 const MIN_FURTHER_SHARE: u64 = 1 << 20;
 const MAX_SMALL_SHARES: u64 = 4;
-/// How long a thread polls for another, or for the next job. Being woken takes about half as long.
-const POLL_TIME: Duration = Duration::from_micros(100);
+/// How long a thread polls for another, or for the next job. Being woken takes a third as long.
+const POLL_TIME: Duration = Duration::from_micros(150);
 
 /// A context's copy workers.
 pub struct Workers {
@@ -135,14 +135,15 @@ impl Workers {
         self.post(&Job::new(move |_| body()), 1.min(self.limit - 1));
     }
 
-    /// Calls `body` once with each number below `count`.
+    /// Calls `body` once with each number below `count`, on up to `threads` threads.
     pub fn for_each(
         &self,
+        threads: u64,
         count: u64,
         body: impl Fn(u64) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         let indices = IndexCounter::new(count);
-        self.share(count, move |_| {
+        self.share(threads.min(count), move |_| {
             std::iter::from_fn(|| indices.take()).try_for_each(&body)
         })
     }

@@ -111,13 +111,15 @@ impl StorageFactory {
     fn fault_in(&self, device: &Device, storage: &Storage) {
         let (start, end) = (storage.pointer, storage.pointer + storage.size);
         if !device.adapter.is_software() {
-            let _ = self
-                .workers
-                .for_each(storage.size.div_ceil(FAULT_PIECE), move |piece| {
+            let _ = self.workers.for_each(
+                self.workers.limit(),
+                storage.size.div_ceil(FAULT_PIECE),
+                move |piece| {
                     let from = start + piece * FAULT_PIECE;
                     areas::populate(&(from..end.min(from + FAULT_PIECE)), true);
                     Ok(())
-                });
+                },
+            );
         }
     }
 

@@ -69,12 +69,14 @@ impl Registration {
         let parts = Arc::new(split(areas, part_size(factory, range.end - range.start)));
         let pinned = Arc::new(Mutex::new(Rank::JobResults, Vec::new()));
         let (devices, work, results) = (factory.devices.clone(), parts.clone(), pinned.clone());
-        factory.workers.for_each(parts.len() as u64, move |index| {
-            // SAFETY: by this function's contract.
-            let result = unsafe { pin_area(&devices, &work[index as usize]) };
-            results.lock().push(result);
-            Ok(())
-        })?;
+        factory
+            .workers
+            .for_each(factory.workers.limit(), parts.len() as u64, move |index| {
+                // SAFETY: by this function's contract.
+                let result = unsafe { pin_area(&devices, &work[index as usize]) };
+                results.lock().push(result);
+                Ok(())
+            })?;
         let mut pinned = std::mem::take(&mut *pinned.lock());
         pinned.sort_by_key(|(part, _)| part.pages.start);
         Ok(Self {

@@ -332,7 +332,7 @@ impl Drop for EnqueueGuard<'_> {
     fn drop(&mut self) {
         if !self.state.is_listed && !self.state.backlog.is_empty() {
             self.state.is_listed = true;
-            self.stream.scheduler.threads.list(self.stream);
+            self.stream.scheduler.list(self.stream);
         }
     }
 }

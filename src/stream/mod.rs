@@ -30,7 +30,7 @@ use crate::error::Result;
 use crate::invariants::Rank;
 use crate::memory::LookupCache;
 use crate::sync::atomic::{AtomicBool, AtomicU64};
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{CacheAligned, Condvar, Mutex};
 use crate::transfer::ContextResources;
 use backlog::Backlog;
 use scheduler::Scheduler;
@@ -64,6 +64,8 @@ pub struct Stream {
     wake_waiters: Condvar,
     /// Whether its latest task was a callback or a wait. It goes with the scheduler's lock.
     runs_blocker: AtomicBool,
+    /// When, by the scheduler's clock, its latest burst of calls is taken to be over.
+    burst_end: CacheAligned<AtomicU64>,
     /// Operations up to this one are known to be done.
     done: AtomicU64,
 }
@@ -100,6 +102,7 @@ impl Stream {
             awaited: Mutex::new(Rank::Progress, None),
             wake_waiters: Condvar::default(),
             runs_blocker: AtomicBool::new(false),
+            burst_end: CacheAligned(AtomicU64::new(0)),
             done: AtomicU64::new(0),
         })
     }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Stream;
+use super::scheduler::PassKind;
 use super::task::Task;
 use crate::error::Result;
 use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::sync;
-use crate::sync::atomic::Ordering::{Acquire, Release};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// One caller's wait for an operation.
 struct StreamWait<'a> {
@@ -70,6 +71,7 @@ impl Stream {
         // A software device needs the CPU that polling would take.
         let polls = || !self.resources.factory.has_software_device();
         let mut progress = None;
+        self.burst_end.store(0, Relaxed);
         loop {
             let done = self.done.load(Acquire);
             self.resources.check()?;
@@ -133,10 +135,15 @@ impl StreamWait<'_> {
         let is_over =
             || self.stream.is_known_done(done + 1) || self.stream.resources.health.is_lost();
         let (mut task, mut is_spinner) = (None, false);
+        let (mut kind, later) = match is_polled {
+            true => (PassKind::FirstOfSpin, PassKind::Spinning),
+            false => (PassKind::Single, PassKind::Single),
+        };
         sync::spin(time, || {
             is_spinner = is_spinner || (is_polled && scheduler.try_begin_spinning());
             let guard = (is_spinner || !is_polled).then(|| scheduler.try_lock());
-            let outcome = guard.flatten().map(|mut guard| guard.pass(is_polled));
+            let outcome = guard.flatten().map(|mut guard| guard.pass(kind));
+            kind = later;
             task = self
                 .claim(outcome.unwrap_or_default().tasks)
                 .or_else(|| scheduler.threads.take_task(|task| self.can_run(task)));
@@ -146,7 +153,7 @@ impl StreamWait<'_> {
             scheduler.end_spinning();
         }
         while let Some(next) = task {
-            task = self.claim(scheduler.threads.run_task(scheduler, next, is_polled));
+            task = self.claim(scheduler.threads.run_task(scheduler, next, kind));
         }
         is_over()
     }

@@ -32,6 +32,9 @@ const STREAM_LOCK_TIME: Duration = Duration::from_micros(20);
 const PASS_TIME: Duration = Duration::from_micros(50);
 /// A caller that has waited this recently is likely to be enqueueing what it waits for next.
 const SPINNER_PAUSE: Nanos = 10_000;
+/// A burst that is taken in parts makes several submissions, each with few streams in its waves.
+/// Most are over after this time.
+const BURST_TIME: Nanos = 60_000;
 const SPINNING: Nanos = Nanos::MAX;
 
 /// What runs a context's streams.
@@ -62,6 +65,17 @@ struct SchedulerState {
 pub(super) struct SchedulerGuard<'a> {
     scheduler: &'a Scheduler,
     state: MutexGuard<'a, SchedulerState>,
+}
+
+/// Who makes a pass.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PassKind {
+    /// A thread that may not make another soon.
+    Single,
+    /// A caller who begins to spin until its work is done.
+    FirstOfSpin,
+    /// The same, later. What is enqueued now comes from other threads, whose bursts it lets finish.
+    Spinning,
 }
 
 /// What a pass has found.
@@ -115,6 +129,12 @@ impl Scheduler {
         })
     }
 
+    /// Takes note of a stream that has got a backlog.
+    pub fn list(&self, stream: &Arc<Stream>) {
+        stream.burst_end.store(self.now() + BURST_TIME, Relaxed);
+        self.threads.list(stream);
+    }
+
     /// Makes a pass, unless another thread's takes unusually long.
     pub fn poll(&self) {
         let state = self.state.try_lock_for(PASS_TIME);
@@ -123,7 +143,7 @@ impl Scheduler {
                 scheduler: self,
                 state,
             }
-            .pass(false)
+            .pass(PassKind::Single)
         });
         self.threads.post(outcome.unwrap_or_default().tasks);
     }
@@ -149,9 +169,8 @@ impl Scheduler {
 }
 
 impl SchedulerGuard<'_> {
-    /// `is_polled` tells that the caller will go on making passes until its work is done. A failure
-    /// loses the context.
-    pub fn pass(&mut self, is_polled: bool) -> PassOutcome {
+    /// A failure loses the context.
+    pub fn pass(&mut self, kind: PassKind) -> PassOutcome {
         let Scheduler {
             resources, threads, ..
         } = self.scheduler;
@@ -164,7 +183,7 @@ impl SchedulerGuard<'_> {
         threads.take_listed(&mut self.state.listed);
         let passed = contain(|| {
             let _activity = resources.health.begin()?;
-            self.state.advance(now, is_polled, &mut outcome)
+            self.state.advance(now, kind, &mut outcome)
         });
         if let Err(error) = passed {
             resources.health.lose(&error);
@@ -228,7 +247,8 @@ impl SchedulerGuard<'_> {
 }
 
 impl SchedulerState {
-    fn advance(&mut self, now: Nanos, is_polled: bool, outcome: &mut PassOutcome) -> Result<()> {
+    fn advance(&mut self, now: Nanos, kind: PassKind, outcome: &mut PassOutcome) -> Result<()> {
+        let is_polled = kind != PassKind::Single;
         let mut has_advanced = false;
         self.submitter.poll(now, |queue| {
             self.planner.complete(queue, now);
@@ -240,7 +260,7 @@ impl SchedulerState {
                 self.planner.retire(Stream::publish);
                 self.last_progress = now;
             }
-            outcome.needs_polling = !self.take_steps();
+            outcome.needs_polling = !self.take_steps((kind == PassKind::Spinning).then_some(now));
             if !may_plan {
                 break;
             }
@@ -263,7 +283,7 @@ impl SchedulerState {
     fn advance_after_loss(&mut self, outcome: &mut PassOutcome) {
         loop {
             self.planner.abandon();
-            outcome.needs_polling = !self.take_steps();
+            outcome.needs_polling = !self.take_steps(None);
             self.planner.abandon();
             let tasks = self.planner.plan(0, false).host_work;
             outcome.tasks.extend(tasks.into_iter().map(start_task));
@@ -274,15 +294,17 @@ impl SchedulerState {
         }
     }
 
-    /// Gives the planner the next steps of each listed stream for which it has none. It gives false
-    /// if a stream was locked.
-    fn take_steps(&mut self) -> bool {
+    /// Gives the planner the next steps of each listed stream for which it has none. With `now`, it
+    /// leaves out the bursts that may still go on. It tells whether it has reached all streams.
+    fn take_steps(&mut self, now: Option<Nanos>) -> bool {
         let (planner, mut has_reached_all) = (&mut self.planner, true);
         self.listed.retain(|stream| {
             if planner.pending(stream.id).next().is_some() {
                 return true;
             }
-            let Some(mut state) = stream.state.try_lock_for(STREAM_LOCK_TIME) else {
+            let is_due = now.is_none_or(|now| now >= stream.burst_end.load(Relaxed));
+            let state = is_due.then(|| stream.state.try_lock_for(STREAM_LOCK_TIME));
+            let Some(mut state) = state.flatten() else {
                 has_reached_all = false;
                 return true;
             };

@@ -147,7 +147,7 @@ fn two_jobs_share_the_workers_and_each_piece_runs_once() {
                 counted[piece as usize].fetch_add(1, SeqCst);
                 Ok(())
             };
-            resources.factory.workers.for_each(3, run).unwrap();
+            resources.factory.workers.for_each(3, 3, run).unwrap();
             assert!(runs.iter().all(|count| count.load(SeqCst) == 1));
         };
         let shared = resources.clone();

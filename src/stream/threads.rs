@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::Stream;
-use super::scheduler::{PassOutcome, Scheduler};
+use super::scheduler::{PassKind, PassOutcome, Scheduler};
 use super::task::Task;
 use crate::error::Result;
 use crate::health::WATCH_INTERVAL;
@@ -154,11 +154,11 @@ impl Threads {
     }
 
     /// Runs a task on this thread, and makes the pass that must follow it.
-    pub fn run_task(&self, scheduler: &Scheduler, task: Task, is_polled: bool) -> Vec<Task> {
+    pub fn run_task(&self, scheduler: &Scheduler, task: Task, kind: PassKind) -> Vec<Task> {
         let stream = task.run();
         let mut guard = scheduler.lock();
         guard.finish(&stream);
-        let outcome = guard.pass(is_polled);
+        let outcome = guard.pass(kind);
         drop(guard);
         if outcome.needs_polling {
             self.give_news(self.shared.state.lock());
@@ -207,7 +207,7 @@ impl Threads {
                 self.has_tasks.store(!state.tasks.is_empty(), Relaxed);
                 self.call_for_help(&mut state);
                 drop(state);
-                let tasks = self.run_task(scheduler, task, false);
+                let tasks = self.run_task(scheduler, task, PassKind::Single);
                 state = self.shared.state.lock();
                 self.add_tasks(&mut state, tasks);
                 idle_since = Instant::now();
@@ -236,7 +236,7 @@ impl Threads {
             drop(state);
             let is_covered = !IS_SHUTTLE && scheduler.has_spinner();
             let start = Instant::now();
-            let outcome = (!is_covered).then(|| scheduler.lock().pass(false));
+            let outcome = (!is_covered).then(|| scheduler.lock().pass(PassKind::Single));
             let nap = outcome.as_ref().map_or(Some(COVERED_NAP), nap_after);
             state = self.shared.state.lock();
             let outcome = outcome.unwrap_or_default();

@@ -8,6 +8,10 @@ use super::route::Route;
 use super::shape::Pieces;
 use crate::error::Result;
 
+/// A share up to this size takes little longer than a worker takes to wake. It comes in short
+/// pieces, so that one who is late does less.
+const MAX_SHORT_SHARE: u64 = 1 << 20;
+const SHORT_PIECE: u64 = 128 << 10;
 const MAX_PIECE: u64 = 128 << 20;
 
 pub fn run(resources: &ContextResources, &op: &CopyOp, route: Route) -> Result<()> {
@@ -23,10 +27,13 @@ pub fn run(resources: &ContextResources, &op: &CopyOp, route: Route) -> Result<(
         CopySource::Pattern(pattern) => pattern.size() * 64,
         _ => 64,
     };
-    let size = volume.bytes().div_ceil(threads).min(MAX_PIECE);
+    let size = match volume.bytes().div_ceil(threads) {
+        share @ ..=MAX_SHORT_SHARE => share.min(SHORT_PIECE),
+        share => share.min(MAX_PIECE),
+    };
     let pieces = Pieces::new(volume, size.next_multiple_of(unit), unit);
     let health = resources.health.clone();
-    workers.for_each(pieces.count(), move |index| {
+    workers.for_each(threads, pieces.count(), move |index| {
         health.check_not_lost()?;
         cpu::run(&op.piece(&pieces.get(index)));
         Ok(())
