@@ -13,6 +13,7 @@ mod registry;
 mod scheduler;
 #[cfg(all(test, feature = "shuttle"))]
 mod schedules;
+mod spinners;
 mod task;
 mod threads;
 mod wait_set;

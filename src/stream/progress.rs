@@ -131,26 +131,30 @@ impl StreamWait<'_> {
     /// Makes one pass, and more for up to `time`. It tells whether the stream has got past `done`,
     /// or the context is lost.
     fn make_passes(&self, done: u64, time: Duration) -> bool {
-        let (scheduler, is_polled) = (&self.stream.scheduler, !time.is_zero());
+        let scheduler = &self.stream.scheduler;
         let is_over =
             || self.stream.is_known_done(done + 1) || self.stream.resources.health.is_lost();
-        let (mut task, mut is_spinner) = (None, false);
-        let (mut kind, later) = match is_polled {
-            true => (PassKind::FirstOfSpin, PassKind::Spinning),
-            false => (PassKind::Single, PassKind::Single),
+        let own_task = |tasks| {
+            let posted = || scheduler.threads.take_task(|task| self.can_run(task));
+            self.claim(tasks).or_else(posted)
         };
-        sync::spin(time, || {
-            is_spinner = is_spinner || (is_polled && scheduler.try_begin_spinning());
-            let guard = (is_spinner || !is_polled).then(|| scheduler.try_lock());
-            let outcome = guard.flatten().map(|mut guard| guard.pass(kind));
-            kind = later;
-            task = self
-                .claim(outcome.unwrap_or_default().tasks)
-                .or_else(|| scheduler.threads.take_task(|task| self.can_run(task)));
-            task.is_some() || is_over()
-        });
-        if is_spinner {
-            scheduler.end_spinning();
+        let (mut task, mut kind) = (None, PassKind::Single);
+        if time.is_zero() {
+            let outcome = scheduler.try_lock().map(|mut guard| guard.pass(kind));
+            task = own_task(outcome.unwrap_or_default().tasks);
+        } else {
+            let mut is_leading = false;
+            kind = PassKind::FirstOfSpin;
+            scheduler.spinners.count_during(|| {
+                sync::spin(time, || {
+                    task = own_task(scheduler.pass_if_leading(&mut is_leading, kind));
+                    kind = PassKind::Spinning;
+                    task.is_some() || is_over()
+                });
+            });
+            if is_leading {
+                scheduler.spinners.end_lead(scheduler.now());
+            }
         }
         while let Some(next) = task {
             task = self.claim(scheduler.threads.run_task(scheduler, next, kind));

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backlog::{BacklogEntry, Operation};
+use super::spinners::Spinners;
 use super::task::{HostWork, Task};
 use super::threads::Threads;
 use super::{Stream, TimelinePoint};
@@ -16,8 +17,8 @@ use crate::error::{Result, contain};
 use crate::invariants::Rank;
 use crate::schedule::planner::{Action, Planner, Step};
 use crate::schedule::{Submitter, Work};
+use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
-use crate::sync::atomic::{AtomicU32, AtomicU64};
 use crate::sync::{CacheAligned, Mutex, MutexGuard};
 use crate::transfer::ContextResources;
 use crate::transfer::demand::Nanos;
@@ -30,12 +31,9 @@ const WINDOW: usize = 512;
 const STREAM_LOCK_TIME: Duration = Duration::from_micros(20);
 /// About how long a pass takes.
 const PASS_TIME: Duration = Duration::from_micros(50);
-/// A caller that has waited this recently is likely to be enqueueing what it waits for next.
-const SPINNER_PAUSE: Nanos = 10_000;
 /// A burst that is taken in parts makes several submissions, each with few streams in its waves.
 /// Most are over after this time.
-const BURST_TIME: Nanos = 60_000;
-const SPINNING: Nanos = Nanos::MAX;
+const BURST_TIME: Nanos = 100_000;
 
 /// What runs a context's streams.
 pub(super) struct Scheduler {
@@ -44,9 +42,7 @@ pub(super) struct Scheduler {
     state: CacheAligned<Mutex<SchedulerState>>,
     /// How many threads are blocked on `state`. Those that only try it let them go first.
     blocked: AtomicU32,
-    /// `SPINNING` while a caller is making passes as fast as it can, or else when the last one
-    /// stopped.
-    spinner: AtomicU64,
+    pub spinners: Spinners,
     epoch: Instant,
 }
 
@@ -106,7 +102,7 @@ impl Scheduler {
             threads: Threads::new(scheduler.clone()),
             state: CacheAligned(Mutex::new(Rank::Scheduler, state)),
             blocked: AtomicU32::new(0),
-            spinner: AtomicU64::new(0),
+            spinners: Spinners::new(),
             epoch: Instant::now(),
         })
     }
@@ -135,6 +131,13 @@ impl Scheduler {
         self.threads.list(stream);
     }
 
+    /// One turn of a spin: a pass, if this thread leads the spinners or can begin to.
+    pub fn pass_if_leading(&self, is_leading: &mut bool, kind: PassKind) -> Vec<Task> {
+        *is_leading = *is_leading || self.spinners.try_lead();
+        let guard = is_leading.then(|| self.try_lock()).flatten();
+        guard.map_or(Vec::new(), |mut guard| guard.pass(kind).tasks)
+    }
+
     /// Makes a pass, unless another thread's takes unusually long.
     pub fn poll(&self) {
         let state = self.state.try_lock_for(PASS_TIME);
@@ -148,22 +151,7 @@ impl Scheduler {
         self.threads.post(outcome.unwrap_or_default().tasks);
     }
 
-    /// Lets one caller at a time make passes as fast as it can, so that the state stays in one CPU's
-    /// cache. It must then call `end_spinning`.
-    pub fn try_begin_spinning(&self) -> bool {
-        self.spinner.load(Relaxed) != SPINNING && self.spinner.swap(SPINNING, Relaxed) != SPINNING
-    }
-
-    pub fn end_spinning(&self) {
-        self.spinner.store(self.now(), Relaxed);
-    }
-
-    /// Whether the poller can leave the passes to a caller for now.
-    pub fn has_spinner(&self) -> bool {
-        self.now().saturating_sub(self.spinner.load(Relaxed)) < SPINNER_PAUSE
-    }
-
-    fn now(&self) -> Nanos {
+    pub fn now(&self) -> Nanos {
         self.epoch.elapsed().as_nanos() as Nanos
     }
 }

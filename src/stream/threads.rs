@@ -225,6 +225,24 @@ impl Threads {
         }
     }
 
+    /// Spins for as long as many callers do, or until there is a task.
+    fn lead_a_crowd(&self, scheduler: &Scheduler) -> Vec<Task> {
+        let (mut tasks, mut is_leading) = (Vec::new(), false);
+        let mut is_crowd = scheduler.spinners.is_crowd();
+        while std::mem::take(&mut is_crowd) {
+            let has_task = sync::spin(COVERED_NAP, || {
+                tasks = scheduler.pass_if_leading(&mut is_leading, PassKind::Spinning);
+                is_crowd |= scheduler.spinners.is_crowd();
+                !tasks.is_empty() || self.has_tasks.load(Relaxed)
+            });
+            is_crowd &= !has_task;
+        }
+        if is_leading {
+            scheduler.spinners.end_lead(scheduler.now());
+        }
+        tasks
+    }
+
     fn poll_until_a_task<'a>(
         &'a self,
         scheduler: &Scheduler,
@@ -234,12 +252,14 @@ impl Threads {
         while state.tasks.is_empty() && !state.is_closed {
             state.has_news = false;
             drop(state);
-            let is_covered = !IS_SHUTTLE && scheduler.has_spinner();
+            let tasks = self.lead_a_crowd(scheduler);
+            let is_covered = !IS_SHUTTLE && scheduler.spinners.is_led(scheduler.now());
             let start = Instant::now();
             let outcome = (!is_covered).then(|| scheduler.lock().pass(PassKind::Single));
             let nap = outcome.as_ref().map_or(Some(COVERED_NAP), nap_after);
             state = self.shared.state.lock();
             let outcome = outcome.unwrap_or_default();
+            self.add_tasks(&mut state, tasks);
             self.add_tasks(&mut state, outcome.tasks);
             if !state.tasks.is_empty() || state.is_closed {
                 break;
