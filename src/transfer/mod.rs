@@ -3,7 +3,7 @@
 //! Imports point down this list:
 //!
 //! - `single`: a copy or set that does not share a dispatch, and which route's file runs it.
-//! - `host`, `gather`, `staged`, `engine`: the routes. `staged` serves the peer route too.
+//! - `gather`, `staged`, `host`, `engine`: the routes. `staged` serves the peer route too.
 //! - `resources`: what a context's streams share to run their work.
 //! - `gather_table`, `batch`, `lease`, `pipelines`, `mapped`, `cpu`: the parts of those. `pipelines`
 //!   is the shader route too.

@@ -124,7 +124,8 @@ class Command(unittest.TestCase):
         self.assertEqual(len(svg.findall(".//{*}circle")), 2 * points)
 
     def test_pipelines_have_targets_cpu_times_bare_limits_and_a_table_of_their_own(self):
-        _, rows, text = self.bench("pipeline", "varied-2-", "latency-upload", "--markdown", "out.md", **self.mock_cuda())
+        filters = ["pipeline", "varied-2-", "latency-upload"]
+        _, rows, text = self.bench(*filters, "--markdown", "out.md", **self.mock_cuda())
         copies, pipelines = (self.folder / "out.md").read_text("utf-8").split("Pipelines:")
         self.assertIn("| latency-upload |", copies)
         self.assertNotIn("| pipeline-", copies)
@@ -140,11 +141,13 @@ class Command(unittest.TestCase):
                 row, bare = rows[name], rows[f"bare-{name}"]
                 self.assertEqual(table[name]["Target"], f"≥ {row['at_least']:g}")
                 self.assertEqual(row["cpu_at_most"], None if "pageable" in name else 2)
-                self.assertAlmostEqual(row["cpu_ratio"], row["subject"]["cpu_seconds"] / row["reference"]["cpu_seconds"])
+                ours, theirs = row["subject"]["cpu_seconds"], row["reference"]["cpu_seconds"]
+                self.assertAlmostEqual(row["cpu_ratio"], ours / theirs)
                 self.assertRegex(table[name]["CPU time"], r"^\S+ \S?s / \S+ \S?s$")
                 self.assertRegex(text, f"\n{name} .* CPU {table[name]['CPU time']} ")
                 self.assertEqual((bare["subject"]["label"], bare["reference"]["label"]), ("bare Vulkan", "CUDA"))
-                self.assertAlmostEqual(float(table[name]["Bare Vulkan"]), bare["ratio"], delta=bare["ratio"] / 10 + 1e-5)
+                shown = float(table[name]["Bare Vulkan"])
+                self.assertAlmostEqual(shown, bare["ratio"], delta=bare["ratio"] / 10 + 1e-5)
 
     def test_a_pipeline_whose_kernels_do_not_run_fails(self):
         names = ["pipeline-launches", "pipeline-read-pinned", "pipeline-read-pageable", "pipeline-narrow-8"]
