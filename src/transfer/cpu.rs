@@ -4,6 +4,9 @@ use super::copy_op::{CopyOp, CopySource};
 use crate::error::{Result, out_of_memory};
 use crate::os;
 
+/// A capture leaves this much of the heap for the small allocations around it, which cannot fail.
+const HEADROOM: usize = 64 << 10;
+
 /// Does all of an op, whose sides the CPU reaches.
 pub fn run(op: &CopyOp) {
     assert!(op.is_mapped(), "the CPU cannot reach a side");
@@ -35,9 +38,13 @@ pub fn capture(op: &CopyOp, bytes: &mut Vec<u8>) -> Result<()> {
     };
     // A stream that a callback holds up can collect gigabytes of these.
     let (volume, size) = (op.volume(), op.volume().bytes());
-    bytes
-        .try_reserve(size as usize)
-        .map_err(|_| out_of_memory!("no memory is left to capture {size} pageable bytes"))?;
+    if bytes.capacity() - bytes.len() < size as usize {
+        let mut headroom = Vec::<u8>::new();
+        (headroom.try_reserve_exact(HEADROOM))
+            .and_then(|()| bytes.try_reserve(size as usize))
+            .map_err(|_| out_of_memory!("no memory is left to capture {size} pageable bytes"))?;
+        std::hint::black_box(headroom);
+    }
     for row in volume.rows(src.pitch) {
         // SAFETY: the op vouches for the row, and what is captured is host memory.
         bytes.extend_from_slice(unsafe {
