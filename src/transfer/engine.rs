@@ -11,8 +11,6 @@ use crate::vulkan::{CommandBuffer, CopyRegion};
 const MAX_REGIONS: u64 = 4096;
 /// What a device takes for a region, however small.
 const REGION_TIME: Nanos = 3000;
-/// The scratch room that `record_set` takes.
-pub(crate) const SET_ROOM: u64 = CommandBatch::room_for(SMALL);
 
 /// The bytes of one region of an op: a row, or of a set, a block of its pattern.
 fn region_size(op: &CopyOp) -> u64 {
@@ -28,6 +26,11 @@ fn region_size(op: &CopyOp) -> u64 {
 /// The most bytes of an op that make a piece with a bounded number of regions.
 pub fn max_piece(op: &CopyOp) -> u64 {
     region_size(op).saturating_mul(MAX_REGIONS)
+}
+
+/// The scratch room that `record_set` takes.
+pub fn set_room(op: &CopyOp) -> u64 {
+    CommandBatch::room_for(region_size(op))
 }
 
 pub fn region_time(op: &CopyOp) -> Nanos {

@@ -109,7 +109,7 @@ impl SingleCopy {
         };
         let scratch = match piece.src() {
             CopySource::Capture(_) => CommandBatch::room_for(volume.bytes()),
-            CopySource::Pattern(_) if self.route == Route::Engine => engine::SET_ROOM,
+            CopySource::Pattern(_) if self.route == Route::Engine => engine::set_room(&piece),
             _ => 0,
         };
         let device = piece.device().expect("a device does this copy");

@@ -366,6 +366,6 @@ fn many_stale_pieces_move_in_a_few_submits() -> Outcome {
         |stats| stats.submits,
         || gpu.migrates(PIECES * 17, || stream.stir(&managed, managed.size, 1)),
     )?;
-    assert_at_most("submits", submits as u64, PIECES / 100);
+    assert_at_most("submits", submits as u64, PIECES / gpu.copies_per_submit());
     Ok(stream.check([&managed])?)
 }

@@ -102,8 +102,8 @@ fn an_upload_with_no_memory_left_for_its_capture_is_refused_and_harms_nothing() 
     // One more would wait for the held stream.
     const MOST: usize = VKF_MAX_PENDING as usize - 1;
     let gpu = Gpu::fresh()?;
-    // Compiling the library's shaders would use up the room that is meant for captures.
-    gpu.warm_up()?;
+    // This waits for the library's shaders, whose compiling would use up the room for captures.
+    gpu.set(&gpu.alloc(VKF_MEMORY_DEVICE, SIZE)?, 0, SIZE)?;
     let (source, stream) = (gpu.region(Pageable, SIZE + MOST)?, gpu.mirrored()?);
     for dst in gpu.regions([Device, Host], SIZE)? {
         step!("to {:?}", dst.kind);

@@ -156,7 +156,7 @@ fn many_small_copies_share_a_few_submits() -> Outcome {
     let expected = if gpu.has(VKF_DEVICE_UNIFIED) {
         0..=0
     } else {
-        1..=COUNT / 100
+        1..=COUNT / gpu.copies_per_submit()
     };
     assert!(expected.contains(&submits), "{submits} submits");
     Ok(stream.check([&device])?)

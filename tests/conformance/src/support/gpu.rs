@@ -169,6 +169,12 @@ impl Gpu {
         self.device.has(flags)
     }
 
+    /// The fewest small copies that should share a submission. Without the gather shader each is
+    /// a command, and a submission is kept short.
+    pub fn copies_per_submit(&self) -> usize {
+        if self.has(VKF_DEVICE_GATHER) { 100 } else { 25 }
+    }
+
     pub fn placement(&self) -> Result<Placement> {
         if !self.has(VKF_DEVICE_UNIFIED) {
             return Ok(Placement::Replicated);
