@@ -23,6 +23,8 @@ const POLL_TIME: Duration = Duration::from_micros(150);
 pub struct Workers {
     /// How many threads may share a job, its caller included.
     limit: usize,
+    /// How many CPUs the process may use.
+    pub cpus: usize,
     jobs: Arc<JobList>,
 }
 
@@ -83,6 +85,7 @@ impl Workers {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             limit: cap.unwrap_or(cpus.min(DEFAULT_MAX)).clamp(1, HARD_MAX),
+            cpus,
             jobs: Arc::new(JobList {
                 state: Mutex::new(Rank::Workers, JobListState::default()),
                 job_count: AtomicU64::new(0),

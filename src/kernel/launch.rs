@@ -102,9 +102,9 @@ impl Kernel {
             if groups.contains(&0) {
                 return Ok(());
             }
-            ranges.enqueue(arguments, |arguments, uses| {
+            ranges.enqueue(arguments, self.touches_only_ranges, |arguments, uses| {
                 let (kernel, args) = (self.compiled[device].clone(), arguments.into_bytes());
-                let uses = self.touches_only_ranges.then(|| uses.into_boxed_slice());
+                let uses = uses.map(Vec::into_boxed_slice);
                 // SAFETY: the counts were checked above.
                 Work::Launch(unsafe { Launch::new(kernel, groups, args, uses) })
             })
@@ -124,6 +124,6 @@ pub fn record_native(
     resources.unless_lost(|| {
         let ranges = LaunchRanges::resolve(target, ranges)?;
         let commands = NativeCommands::record(&resources.devices[device].device, record)?;
-        ranges.enqueue(arguments, |_, _| Work::Native(Box::new(commands)))
+        ranges.enqueue(arguments, false, |_, _| Work::Native(Box::new(commands)))
     })
 }

@@ -14,8 +14,8 @@ use crate::schedule::Work;
 use crate::stream::{Stream, WaitUntil};
 use crate::transfer::demand::MemoryUse;
 
-/// The memory of a launch's ranges.
-type RangeUses = SmallVec<[MemoryUse; 2]>;
+/// The memory of a launch's ranges, if it was asked for.
+type RangeUses = Option<Vec<MemoryUse>>;
 
 /// The stream that a launch goes to, and the memory of that stream's context.
 #[derive(Clone, Copy)]
@@ -58,10 +58,11 @@ impl<'a> LaunchRanges<'a> {
     }
 
     /// Enqueues the work that `make` builds from the arguments, once those have the addresses, and
-    /// from the ranges' memory.
+    /// from the ranges' memory if `lists_uses`.
     pub fn enqueue(
         mut self,
         mut arguments: Arguments,
+        lists_uses: bool,
         make: impl FnOnce(Arguments, RangeUses) -> Work,
     ) -> Result<()> {
         let LaunchTarget {
@@ -75,13 +76,13 @@ impl<'a> LaunchRanges<'a> {
         let allocations: Vec<_> = allocations.collect();
         let guard = if allocations.is_empty() {
             let mut guard = stream.enter()?;
-            let uses = self.set_addresses(&mut arguments, None)?;
+            let uses = self.set_addresses(&mut arguments, lists_uses, None)?;
             guard.push_work(make(arguments, uses));
             guard
         } else {
             let need = ReplicaNeed::UnlessHeld;
             let mut guard = managed.begin(stream, stream.device, allocations, need)?;
-            let uses = self.set_addresses(&mut arguments, Some(&mut guard))?;
+            let uses = self.set_addresses(&mut arguments, lists_uses, Some(&mut guard))?;
             guard.commit("launch", |guard| {
                 guard.push_work(make(arguments, uses));
                 Ok(())
@@ -96,9 +97,10 @@ impl<'a> LaunchRanges<'a> {
     fn set_addresses(
         &mut self,
         arguments: &mut Arguments,
+        lists_uses: bool,
         mut managed: Option<&mut ManagedGuard>,
     ) -> Result<RangeUses> {
-        let mut uses = RangeUses::new();
+        let mut uses = lists_uses.then(|| Vec::with_capacity(self.listed.len()));
         let device = self.target.stream.device;
         let ranges = std::iter::zip(self.listed, self.resolved.drain(..)).enumerate();
         for (index, (listed, (mut range, access))) in ranges {
@@ -108,19 +110,24 @@ impl<'a> LaunchRanges<'a> {
                 range = self.target.resolve(index, listed)?.0;
             }
             let (pointer, size) = (listed.ptr as u64, listed.size as u64);
-            let mut add_use = |keys: Range<u64>| {
+            let use_of = |keys: Range<u64>| {
                 let writes = access.writes();
-                uses.extend((!keys.is_empty()).then_some(MemoryUse { keys, writes }));
+                (!keys.is_empty()).then_some(MemoryUse { keys, writes })
             };
             let view = match (range, &mut managed) {
                 (DeviceRange::Fixed(view, backing), _) => {
-                    backing.list_keys(pointer..pointer + size, add_use);
+                    if let Some(uses) = &mut uses {
+                        backing
+                            .list_keys(pointer..pointer + size, |keys| uses.extend(use_of(keys)));
+                    }
                     view
                 }
                 (DeviceRange::Managed(allocation), Some(managed)) => {
                     let segment = managed.use_range(allocation.base, pointer, size, access);
                     let place = segment.place(device);
-                    add_use(place.key..place.key + size);
+                    if let Some(uses) = &mut uses {
+                        uses.extend(use_of(place.key..place.key + size));
+                    }
                     place.view.ok_or_else(|| {
                         out_of_memory!(
                             "range {index}: device {device} has no room for {} managed bytes while a stream callback holds up earlier work",

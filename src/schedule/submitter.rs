@@ -8,14 +8,12 @@ use smallvec::SmallVec;
 use super::planner::{DeviceQueues, DeviceWork, PlannedWork, Submission, SubmissionId};
 use super::work::Work;
 use crate::error::Result;
-use crate::transfer::demand::{DemandKind, Direction, Nanos};
-use crate::transfer::route::MAX_SHADED;
+use crate::transfer::demand::{Direction, Nanos};
 use crate::transfer::{CommandBatch, ContextResources, DeviceResources, Lease};
 use crate::vulkan::{QueueKind, SyncPoint, Timestamp};
 
 /// A batch is used again only after a signal, so every so many submissions have one.
 const MAX_UNSIGNALLED_RUN: usize = 15;
-
 /// A queue signals once it has had no submission for this long. Only that is certain to be seen.
 const SIGNAL_DELAY: Nanos = 1_000_000;
 /// About what two timestamps add to the time between them, in nanoseconds.
@@ -38,7 +36,8 @@ struct SubmittedQueue {
     /// Among the queues of its device.
     index: usize,
     in_flight: VecDeque<InFlight>,
-    /// Those whose flag is set. To Vulkan they are pending until a later signal is seen.
+    /// Those that are done and not yet released. To Vulkan, one that has only set its flag is
+    /// pending until a later signal is seen.
     unconfirmed: VecDeque<(SyncPoint, Vec<PlannedWork<Work>>)>,
     /// How many submissions there have been since the last signal.
     unsignalled: usize,
@@ -308,14 +307,10 @@ pub unsafe fn run_alone(resources: &ContextResources, work: &Work, stream: u64) 
     let demand = work.demand();
     let on_device = &resources.devices[demand.device];
     let device = &on_device.device;
-    let queue = match demand.kind {
-        DemandKind::Link(direction, bytes) if bytes > MAX_SHADED => {
-            device.queue_for(match direction {
-                Direction::Upload => QueueKind::Upload,
-                Direction::Download => QueueKind::Download,
-            })
-        }
-        _ => stream as usize % device.queue_counts().0,
+    let queue = match demand.kind.large_copy() {
+        Some(Direction::Upload) => device.queue_for(QueueKind::Upload),
+        Some(Direction::Download) => device.queue_for(QueueKind::Download),
+        None => stream as usize % device.queue_counts().0,
     };
     if let Work::Native(native) = work {
         // SAFETY: the commands are ended and for a compute queue, and the caller keeps them.

@@ -97,12 +97,13 @@ impl Scheduler {
             taken: Vec::new(),
             last_progress: 0,
         };
+        let spinners = Spinners::new(resources.factory.workers.cpus);
         Arc::new_cyclic(|scheduler| Self {
             resources,
             threads: Threads::new(scheduler.clone()),
             state: CacheAligned(Mutex::new(Rank::Scheduler, state)),
             blocked: AtomicU32::new(0),
-            spinners: Spinners::new(),
+            spinners,
             epoch: Instant::now(),
         })
     }

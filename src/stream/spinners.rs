@@ -20,11 +20,11 @@ pub(super) struct Spinners {
 }
 
 impl Spinners {
-    pub fn new() -> Self {
+    pub fn new(cpus: usize) -> Self {
         Self {
             lead: AtomicU64::new(0),
             callers: AtomicUsize::new(0),
-            cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            cpus,
         }
     }
 

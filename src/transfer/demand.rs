@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::route::MAX_SHADED;
+
 /// A time or a duration, in nanoseconds.
 pub type Nanos = u64;
 
@@ -50,6 +52,16 @@ pub struct Demand {
 pub struct MemoryUse {
     pub keys: Range<u64>,
     pub writes: bool,
+}
+
+impl DemandKind {
+    /// The direction of a copy that is large enough for a copy engine.
+    pub fn large_copy(self) -> Option<Direction> {
+        match self {
+            Self::Link(direction, bytes) if bytes > MAX_SHADED => Some(direction),
+            _ => None,
+        }
+    }
 }
 
 impl Demand {

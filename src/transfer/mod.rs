@@ -8,7 +8,7 @@
 //! - `gather_table`, `batch`, `lease`, `pipelines`, `mapped`, `cpu`: the parts of those. `pipelines`
 //!   is the shader route too.
 //! - `copy_op`: a copy or set whose memory is known to be valid.
-//! - `route`, `conflict`, `demand`, `shape`: the decisions and the geometry. Pure.
+//! - `demand`, `route`, `conflict`, `shape`: the decisions and the geometry. Pure.
 
 mod batch;
 mod conflict;

@@ -132,10 +132,8 @@ impl SingleCopy {
         }
         let device = &on_device.device;
         // The planner takes a copy away from the engines only for the sake of a shader.
-        let is_rerouted = self.route == Route::Engine
-            && matches!(self.demand(index).kind, DemandKind::Link(..))
-            && device.queue_counts().1 > 0
-            && on_device.has_shaders();
+        let is_rerouted =
+            self.route == Route::Engine && device.queue_counts().1 > 0 && on_device.has_shaders();
         match piece.src() {
             _ if !device.is_compute_queue(batch.queue()) => {
                 engine::record(&mut batch.commands, &piece)

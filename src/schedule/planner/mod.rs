@@ -21,7 +21,6 @@ pub use placement::DeviceQueues;
 pub use queue::{PlannedWork, Submission, SubmissionId};
 
 use crate::transfer::demand::{Demand, DemandKind, Direction, MemoryUse, Nanos};
-use crate::transfer::route::MAX_SHADED;
 use placement::{PlaceRequest, Position, Predecessors, QueueSet, Refusal};
 use queue::LONG;
 
@@ -295,7 +294,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         for (id, stream) in active.filter(|(_, stream)| stream.is_ready()) {
             round.push((stream.served, id));
             if let Some(demand) = stream.next_work().map(D::demand)
-                && matches!(demand.kind, DemandKind::Link(Direction::Download, bytes) if bytes > MAX_SHADED)
+                && demand.kind.large_copy() == Some(Direction::Download)
             {
                 self.queues.downloading.push(demand.device);
             }

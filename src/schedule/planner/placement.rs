@@ -165,7 +165,7 @@ impl<D> QueueSet<D> {
     pub fn can_overlap(&self, request: &PlaceRequest, queue: usize) -> bool {
         let PlaceRequest { stream, demand, .. } = request;
         // A large copy by shader has as many workgroups as the link should have.
-        let is_large = matches!(demand.kind, DemandKind::Link(_, bytes) if bytes > MAX_SHADED);
+        let is_large = demand.kind.large_copy().is_some();
         !demand.starts_on_host
             && (!is_large || self.queues[queue].is_engine)
             && self.choose(request) == queue
@@ -176,16 +176,13 @@ impl<D> QueueSet<D> {
     }
 
     /// How long a queue of `device` would wait for these submissions, if semaphores can do that.
-    fn time_to_await(&mut self, waits: &[SubmissionId], device: usize) -> Result<Nanos, Refusal> {
+    fn time_to_await(&self, waits: &[SubmissionId], device: usize) -> Result<Nanos, Refusal> {
         waits.iter().try_fold(0, |longest, wait| {
-            let queue = &mut self.queues[wait.queue];
+            let queue = &self.queues[wait.queue];
             let time = queue.time_between(0, wait.number, self.now);
-            let signals = queue
-                .in_flight_mut(wait.number)
-                .is_none_or(|load| load.signals);
             // A long kernel may take any time more than its estimate.
             let is_near = time <= NEAR && !queue.has_long_kernel(wait.number);
-            match queue.device == device && signals && is_near {
+            match queue.device == device && queue.signals(wait.number) && is_near {
                 true => Ok(time.max(longest)),
                 false => Err(Refusal::NotInThisPlan),
             }
@@ -271,10 +268,6 @@ impl<D> QueueSet<D> {
         for index in 0..self.queues.len() {
             self.end(index, unsignalled);
             self.queues[index].is_claimed = false;
-        }
-        for submission in &mut self.ended {
-            let load = self.queues[submission.id.queue].in_flight_mut(submission.id.number);
-            submission.signals = load.is_none_or(|load| load.signals);
         }
         std::mem::take(&mut self.ended)
     }

@@ -200,9 +200,11 @@ impl<D> QueueLoad<D> {
         self.done + self.in_flight.len() as u64 + 1
     }
 
-    pub fn in_flight_mut(&mut self, number: u64) -> Option<&mut InFlightLoad> {
-        let index = number.checked_sub(self.done + 1)?;
-        self.in_flight.get_mut(index as usize)
+    /// Whether a submission that is not done signals. The open one will if it is awaited.
+    pub fn signals(&self, number: u64) -> bool {
+        let index = number.checked_sub(self.done + 1);
+        let load = index.and_then(|index| self.in_flight.get(index as usize));
+        load.is_none_or(|load| load.signals)
     }
 
     /// The estimated time from the end of submission `after`, or else from now, to the end of
@@ -273,14 +275,15 @@ impl<D> QueueLoad<D> {
 
     /// Ends the open submission. It need not signal if it takes less than `unsignalled`.
     pub fn close(&mut self, now: Nanos, unsignalled: Nanos) -> Option<Submission<D>> {
-        let open = self.open.take()?;
+        let mut open = self.open.take()?;
+        open.submission.signals = self.is_engine || open.span() >= unsignalled;
         if self.in_flight.is_empty() {
             self.started = now;
         }
         self.in_flight.push_back(InFlightLoad {
             span: open.span(),
             has_long_kernel: open.has_long_kernel,
-            signals: self.is_engine || open.span() >= unsignalled,
+            signals: open.submission.signals,
         });
         Some(open.submission)
     }

@@ -136,10 +136,12 @@ fn contexts_one_after_another_leave_threads_descriptors_and_memory_flat() -> Out
     Ok(())
 }
 
-/// The watchdog bounds this. A few threads may keep the name: the poller, and those that a layer
-/// starts for each queue, which inherit it from the first thread to submit.
+/// Waits until only the poller is left. The watchdog bounds this.
 fn wait_for_spare_threads_to_end() -> Outcome {
-    while os::threads_named(&["vkferry-stream"])?.len() > 8 {
+    // A layer may start a thread for each queue, which inherits the name of the first to submit.
+    let has_layers = std::env::var("VK_INSTANCE_LAYERS").is_ok_and(|layers| !layers.is_empty());
+    let most = if has_layers { 8 } else { 1 };
+    while os::threads_named(&["vkferry-stream"])?.len() > most {
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(())
