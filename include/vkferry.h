@@ -277,6 +277,12 @@
 #define VKF_MAX_PENDING 262144
 
 /**
+ * The most pageable bytes that a stream saves for its pending uploads. A copy past that waits, or
+ * gives VKF_ERROR_OUT_OF_MEMORY if a callback is in the way.
+ */
+#define VKF_MAX_CAPTURED 1073741824
+
+/**
  * The most ranges in a launch.
  */
 #define VKF_MAX_RANGES 65536
@@ -513,9 +519,29 @@ typedef struct VkfDeviceStats {
    */
   uint64_t bytes_evicted;
   /**
-   * The part of bytes_evicted that was valid nowhere else, and went back to the host.
+   * Bytes that were valid nowhere else, and went back to the host for an eviction or ahead of it.
    */
   uint64_t bytes_written_back;
+  /**
+   * The requested sizes of the allocations and replicas in this device's memory.
+   */
+  uint64_t bytes_in_use;
+  /**
+   * The part of bytes_in_use that comes from vkf_mem_alloc_async.
+   */
+  uint64_t async_bytes_in_use;
+  /**
+   * The highest bytes_reserved since creation, vkf_context_reset_peaks or vkf_mem_trim.
+   */
+  uint64_t peak_bytes_reserved;
+  /**
+   * The same for bytes_in_use.
+   */
+  uint64_t peak_bytes_in_use;
+  /**
+   * The same for async_bytes_in_use.
+   */
+  uint64_t peak_async_bytes_in_use;
 } VkfDeviceStats;
 
 /**
@@ -703,7 +729,8 @@ typedef struct VkfNativeDevice {
 } VkfNativeDevice;
 
 /**
- * The buffer behind a pointer. It belongs to the library and lasts until the memory is freed.
+ * The buffer behind a pointer. It belongs to the library. One from vkf_native_buffer lasts until
+ * the memory is freed.
  */
 typedef struct VkfNativeBuffer {
   uint32_t struct_size;
@@ -719,6 +746,13 @@ typedef struct VkfNativeBuffer {
  * Records into `command_buffer`, a primary VkCommandBuffer that the library begins and ends.
  */
 typedef void (*VkfRecordCallback)(void *user, void *command_buffer);
+
+/**
+ * As VkfRecordCallback. `buffers[i]` tells where range i is, and can be read until it returns.
+ */
+typedef void (*VkfRecordBuffersCallback)(void *user,
+                                         void *command_buffer,
+                                         const struct VkfNativeBuffer *const *buffers);
 
 /**
  * Device memory as an opaque descriptor, for Vulkan, CUDA or HIP to import.
@@ -878,6 +912,13 @@ typedef struct VkfApi {
                              const struct VkfRange *ranges,
                              uint32_t range_count);
   VkfStatus (*mem_export)(struct VkfContext *context, const void *ptr, struct VkfExport *out);
+  VkfStatus (*context_reset_peaks)(struct VkfContext *context, int32_t device);
+  VkfStatus (*context_set_release_threshold)(struct VkfContext *context, int32_t device, uint64_t bytes);
+  VkfStatus (*native_record_buffers)(struct VkfStream *stream,
+                                     VkfRecordBuffersCallback record,
+                                     void *user,
+                                     const struct VkfRange *ranges,
+                                     uint32_t range_count);
 } VkfApi;
 
 /**
@@ -998,6 +1039,19 @@ VkfStatus vkf_context_device_stats(struct VkfContext *context, int32_t device, s
  * Waits for all work enqueued so far on the streams of one of the context's devices.
  */
 VkfStatus vkf_context_device_synchronize(struct VkfContext *context, int32_t device);
+
+/**
+ * Makes the peaks in a device's VkfDeviceStats start again from the present levels. Unlike
+ * vkf_mem_trim, it releases nothing. It does not wait.
+ */
+VkfStatus vkf_context_reset_peaks(struct VkfContext *context, int32_t device);
+
+/**
+ * Makes a device's pools give cached memory back to the driver while they hold more than `bytes`:
+ * now, and whenever the device, its context or one of its streams is synchronised. UINT64_MAX, the
+ * default, keeps it all. It does not wait.
+ */
+VkfStatus vkf_context_set_release_threshold(struct VkfContext *context, int32_t device, uint64_t bytes);
 
 /**
  * Copies after all work already enqueued on the context, non-blocking streams aside, and waits
@@ -1239,8 +1293,8 @@ VkfStatus vkf_mem_info(struct VkfContext *context, int32_t device, uint64_t *out
 
 /**
  * Gives cached memory back to the driver until at most `keep` bytes of it are left, and resets the
- * peaks in VkfStats. With 0 it also releases idle bounce buffers. It does not wait, so memory
- * whose free is still pending stays.
+ * peaks in VkfStats and VkfDeviceStats. With 0 it also releases idle bounce buffers. It does not
+ * wait, so memory whose free is still pending stays.
  */
 VkfStatus vkf_mem_trim(struct VkfContext *context, size_t keep);
 
@@ -1253,7 +1307,7 @@ VkfStatus vkf_mem_query(struct VkfContext *context, const void *ptr, struct VkfP
 
 /**
  * Gives the address at which kernels on `device` reach the range. For managed memory this makes a
- * replica there that is never evicted; launches must still list the range.
+ * whole replica there that is never evicted; launches must still list the range.
  * VKF_ERROR_INVALID_ARGUMENT if the range is pageable, staged or another device's.
  */
 VkfStatus vkf_mem_device_address(struct VkfContext *context,
@@ -1326,6 +1380,17 @@ VkfStatus vkf_native_record(struct VkfStream *stream,
                             void *user,
                             const struct VkfRange *ranges,
                             uint32_t range_count);
+
+/**
+ * As vkf_native_record, and `record` is also given the buffer and offset of each range. Unlike with
+ * vkf_native_buffer, managed memory takes room as for a launch, and only until the commands have
+ * run. So its buffers and offsets hold for these commands alone.
+ */
+VkfStatus vkf_native_record_buffers(struct VkfStream *stream,
+                                    VkfRecordBuffersCallback record,
+                                    void *user,
+                                    const struct VkfRange *ranges,
+                                    uint32_t range_count);
 
 /**
  * Exports the device memory at `ptr`, which was allocated with VKF_ALLOC_EXPORTABLE. Each call gives

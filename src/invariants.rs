@@ -63,11 +63,17 @@ pub enum Rank {
     HandleSlot,
     /// A handle table's list of free entries.
     FreeHandles,
-    /// The one call of a context that is making room for memory.
+    /// The turns of the calls that lack a device's memory. Most share it.
     MakingRoom,
-    /// All state of a context's managed memory.
+    /// The making of a device's stream for write-backs.
+    WriteBackStream,
+    /// A context's managed allocations, by their pointers.
     ManagedTable,
-    /// The one call that is getting a chunk from the driver for a pool.
+    /// The state of one managed allocation. Several are locked in the order of their pointers.
+    ManagedAllocation,
+    /// The order in which a device's replicas are evicted.
+    EvictionOrder,
+    /// The one call that is getting a slab from the driver for a pool.
     PoolGrowth,
     /// The one call of a context that is giving chunks back to the driver.
     ChunkRelease,
@@ -79,8 +85,12 @@ pub enum Rank {
     Scheduler,
     /// The list of a context's streams.
     StreamList,
+    /// The work that frees without a stream wait for.
+    Epochs,
     /// A stream's backlog and look-up cache: the lock of `EnqueueGuard`.
     Enqueue,
+    /// What the host may touch of a managed allocation, under `VKFERRY_CHECK`.
+    HostCheck,
     /// An event's latest record.
     Event,
     /// The scheduler's threads, with the streams and tasks that are handed to them.
@@ -113,8 +123,6 @@ pub enum Rank {
     Queue,
     /// A device's timestamp queries.
     Queries,
-    /// A device's gpu-allocator.
-    Allocator,
     /// The making or destroying of any `VkDevice`.
     DeviceList,
     /// The making of the `VkInstance`, or of its list of adapters.

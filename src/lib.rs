@@ -12,7 +12,7 @@
 //! - `schedule`: planning the streams' work, and submitting it.
 //! - `transfer`: the choice of a route, and the routes.
 //! - `memory`: the address map, pools, registrations and storage.
-//! - `vulkan`: the only code that names ash or gpu-allocator.
+//! - `vulkan`: the only code that names ash.
 //! - `os`: the only code that names libc.
 //!
 //! The other modules are small services that any layer may use.

@@ -23,6 +23,7 @@ pub struct Settings {
     pub log: Option<Level>,
     pub trace: Option<PathBuf>,
     pub sync: bool,
+    pub check: bool,
     /// `VKF_DEVICE_*` bits.
     pub disabled: u32,
     pub threads: Option<usize>,
@@ -44,13 +45,19 @@ impl Settings {
             let value = variable(name).unwrap_or_default();
             value.to_string_lossy().trim().to_owned()
         };
+        let check = parse_switch("VKFERRY_CHECK", &text("VKFERRY_CHECK"))?;
         Ok(Self {
             device: Some(text("VKFERRY_DEVICE")).filter(|name| !name.is_empty()),
-            log: parse_level(&text("VKFERRY_LOG"))?,
+            log: match text("VKFERRY_LOG") {
+                // What the check finds is seen even by a program that ignores statuses.
+                level if level.is_empty() && check => Some(Level::Error),
+                level => parse_level(&level)?,
+            },
             trace: variable("VKFERRY_TRACE")
                 .filter(|path| !path.is_empty())
                 .map(PathBuf::from),
-            sync: parse_sync(&text("VKFERRY_SYNC"))?,
+            sync: parse_switch("VKFERRY_SYNC", &text("VKFERRY_SYNC"))?,
+            check,
             disabled: parse_disabled(&text("VKFERRY_DISABLE"))?,
             threads: parse_threads(&text("VKFERRY_THREADS"))?,
         })
@@ -70,11 +77,11 @@ fn parse_level(text: &str) -> Result<Option<Level>> {
     }
 }
 
-fn parse_sync(text: &str) -> Result<bool> {
+fn parse_switch(name: &str, text: &str) -> Result<bool> {
     match text.to_lowercase().as_str() {
         "" | "0" | "off" | "no" | "false" => Ok(false),
         "1" | "on" | "yes" | "true" => Ok(true),
-        _ => Err(invalid!("VKFERRY_SYNC is {text:?}; use 1 or 0")),
+        _ => Err(invalid!("{name} is {text:?}; use 1 or 0")),
     }
 }
 
@@ -133,6 +140,7 @@ mod tests {
     #[test]
     fn a_bad_value_is_named_with_its_variable() {
         for name in [
+            "VKFERRY_CHECK",
             "VKFERRY_DISABLE",
             "VKFERRY_LOG",
             "VKFERRY_SYNC",

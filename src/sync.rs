@@ -3,6 +3,8 @@
 //!
 //! Tests with the `shuttle` feature swap the primitives for ones whose schedules it explores.
 
+mod sharded;
+
 use std::ops::{Deref, DerefMut};
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
@@ -13,6 +15,7 @@ use shuttle::sync as base;
 use std::sync as base;
 
 pub use base::atomic;
+pub use sharded::ShardedLock;
 pub use threads::{JoinHandle, spawn, spin, thread_local};
 
 use crate::invariants::{HeldRank, Rank};
@@ -25,6 +28,10 @@ pub struct Guard<G> {
 
 /// A held `Mutex`.
 pub type MutexGuard<'a, T> = Guard<base::MutexGuard<'a, T>>;
+/// An `RwLock` that is held for reading.
+pub type ReadGuard<'a, T> = Guard<base::RwLockReadGuard<'a, T>>;
+/// An `RwLock` that is held for writing.
+pub type WriteGuard<'a, T> = Guard<base::RwLockWriteGuard<'a, T>>;
 
 impl<G> Guard<G> {
     #[inline]
@@ -66,6 +73,24 @@ impl<T> Mutex<T> {
         Guard::acquire(self.0, || self.1.lock())
     }
 
+    /// Locks several of one rank. Every caller gives them in one agreed order.
+    #[track_caller]
+    pub fn lock_all<'a, C: FromIterator<MutexGuard<'a, T>>>(
+        all: impl Iterator<Item = &'a Self>,
+    ) -> C
+    where
+        T: 'a,
+    {
+        let lock = |(index, mutex): (usize, &'a Self)| match index {
+            0 => mutex.lock(),
+            _ => Guard {
+                inner: mutex.1.lock().unwrap_or_else(PoisonError::into_inner),
+                rank: HeldRank::note(mutex.0),
+            },
+        };
+        all.enumerate().map(lock).collect()
+    }
+
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         let inner = match self.1.try_lock() {
             Ok(guard) => guard,
@@ -105,12 +130,12 @@ impl<T> RwLock<T> {
 
     #[inline]
     #[track_caller]
-    pub fn read(&self) -> Guard<base::RwLockReadGuard<'_, T>> {
+    pub fn read(&self) -> ReadGuard<'_, T> {
         Guard::acquire(self.0, || self.1.read())
     }
 
     #[track_caller]
-    pub fn write(&self) -> Guard<base::RwLockWriteGuard<'_, T>> {
+    pub fn write(&self) -> WriteGuard<'_, T> {
         Guard::acquire(self.0, || self.1.write())
     }
 }

@@ -71,6 +71,13 @@ class Context : public detail::Owner<VkfContext, detail::Destroy<&VkfApi::contex
   /// Gives cached memory back to the driver until at most `keep` bytes of it are left.
   void trim(std::size_t keep = 0) const { call(&VkfApi::mem_trim, keep); }
 
+  /// Makes synchronising give a device's cached memory back while its pools hold more than `bytes`.
+  void set_release_threshold(std::uint64_t bytes, std::int32_t device = 0) const {
+    call(&VkfApi::context_set_release_threshold, device, bytes);
+  }
+
+  void reset_peaks(std::int32_t device = 0) const { call(&VkfApi::context_reset_peaks, device); }
+
   std::uint32_t device_count() const {
     std::uint32_t count = 0;
     call(&VkfApi::context_device_count, &count);

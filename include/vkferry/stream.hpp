@@ -192,24 +192,38 @@ class Stream : public detail::Owner<VkfStream, detail::Destroy<&VkfApi::stream_d
   /// stream order. If it throws, so does this, and the commands recorded until then still run.
   template <class Function, class... T>
   void record_native(Function function, const Use<T>&... uses) const {
+    record_by(&VkfApi::native_record, function, uses...);
+  }
+
+  /// As `record_native`, for `function(void* command_buffer, const VkfNativeBuffer* const* buffers)`.
+  /// `buffers[i]` tells where use i is, and managed memory is pinned only for these commands.
+  template <class Function, class... T>
+  void record_native_buffers(Function function, const Use<T>&... uses) const {
+    record_by(&VkfApi::native_record_buffers, function, uses...);
+  }
+
+ private:
+  template <class... Given, class Function, class... T>
+  void record_by(VkfStatus (*VkfApi::*slot)(VkfStream*, void (*)(void*, Given...), void*,
+                                            const VkfRange*, std::uint32_t),
+                 Function& function, const Use<T>&... uses) const {
     struct Recording {
       Function& function;
       std::exception_ptr thrown;
     } recording{function, nullptr};
-    const VkfRecordCallback run = [](void* user, void* command_buffer) noexcept {
+    void (*const run)(void*, Given...) = [](void* user, Given... given) noexcept {
       Recording& running = *static_cast<Recording*>(user);
       try {
-        running.function(command_buffer);
+        running.function(given...);
       } catch (...) {
         running.thrown = std::current_exception();
       }
     };
     const std::array<VkfRange, sizeof...(T)> ranges{uses.range...};
-    call(&VkfApi::native_record, run, &recording, ranges.data(), std::uint32_t{sizeof...(T)});
+    call(slot, run, &recording, ranges.data(), std::uint32_t{sizeof...(T)});
     if (recording.thrown) std::rethrow_exception(recording.thrown);
   }
 
- private:
   VkfContext* context_ = nullptr;
   std::shared_ptr<detail::FirstException> thrown_;
 };

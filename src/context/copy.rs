@@ -15,7 +15,8 @@ use crate::stream::{
 /// Why the rows of a batch were not pushed under one hold of the stream's lock.
 enum BatchFailure {
     Refused(Error),
-    HasManaged,
+    /// A row has managed memory, or would capture more than the stream has room for.
+    MayWait,
 }
 
 fn in_row(index: usize) -> impl Fn(Error) -> Error {
@@ -72,9 +73,21 @@ impl Context {
         stream: &'a Arc<Stream>,
         command: &Command,
     ) -> Result<(EnqueueGuard<'a>, WaitUntil)> {
-        let mut guard = stream.enter()?;
-        let Some(resolved) = command.resolve(&self.heap.map)? else {
-            return Ok((guard, WaitUntil::Enqueued));
+        let (mut guard, resolved) = loop {
+            let mut guard = stream.enter()?;
+            let Some(resolved) = command.resolve(&self.heap.map)? else {
+                return Ok((guard, WaitUntil::Enqueued));
+            };
+            let captured = resolved.captured_bytes(EnqueueOptions::OWN_CALL);
+            let Some(blocker) = (captured > 0)
+                .then(|| guard.capture_blocker(captured))
+                .flatten()
+            else {
+                break (guard, resolved);
+            };
+            drop((guard, resolved));
+            blocker.check_captures_drain(captured)?;
+            blocker.wait()?;
         };
         let wait_until = resolved.wait_until(EnqueueOptions::OWN_CALL)?;
         if resolved.has_managed() {
@@ -104,7 +117,7 @@ impl Context {
             match guard.all_or_none(|guard| self.push_rows(guard, copies.clone())) {
                 Ok(wait_until) => guard.end_call(wait_until),
                 Err(BatchFailure::Refused(error)) => Err(error),
-                Err(BatchFailure::HasManaged) => {
+                Err(BatchFailure::MayWait) => {
                     drop(guard);
                     self.enqueue_one_by_one(stream, copies)
                 }
@@ -137,8 +150,10 @@ impl Context {
             let Some(resolved) = copy.resolve(map).map_err(refused)? else {
                 continue;
             };
-            if resolved.has_managed() {
-                return Err(BatchFailure::HasManaged);
+            let captured = resolved.captured_bytes(options);
+            if resolved.has_managed() || (captured > 0 && guard.capture_blocker(captured).is_some())
+            {
+                return Err(BatchFailure::MayWait);
             }
             wait_until = wait_until.max(resolved.wait_until(options).map_err(refused)?);
             // SAFETY: it was resolved under this guard, and the call waits as `wait_until` says.
@@ -147,14 +162,14 @@ impl Context {
         Ok(wait_until)
     }
 
-    /// For a batch with managed memory. A use of that cannot be taken back, so every row is
-    /// checked, and its devices' bounce buffers reserved, before the first is enqueued.
+    /// For a batch whose rows may wait. Those cannot be taken back, so every row is checked, and its
+    /// devices' bounce buffers reserved, before the first is enqueued.
     fn enqueue_one_by_one(
         &self,
         stream: &Arc<Stream>,
         copies: impl Iterator<Item = Command> + Clone,
     ) -> Result<()> {
-        let mut reservations = vec![None; self.device_count()];
+        let (mut reservations, mut captured) = (vec![None; self.device_count()], 0);
         for (index, copy) in copies.clone().enumerate() {
             let resolved = copy.resolve(&self.heap.map);
             let Some(resolved) = resolved.map_err(in_row(index))? else {
@@ -163,6 +178,7 @@ impl Context {
             resolved
                 .wait_until(EnqueueOptions::OWN_CALL)
                 .map_err(in_row(index))?;
+            captured += resolved.captured_bytes(EnqueueOptions::OWN_CALL);
             let owners = resolved.sides().filter_map(|side| side.owner());
             for device in owners.chain([stream.device]) {
                 if reservations[device].is_none() {
@@ -170,6 +186,8 @@ impl Context {
                 }
             }
         }
+        let blocker = stream.lock()?.capture_blocker(captured);
+        blocker.map_or(Ok(()), |blocker| blocker.check_captures_drain(captured))?;
         copies
             .enumerate()
             .try_for_each(|(index, copy)| self.enqueue(stream, &copy).map_err(in_row(index)))

@@ -6,6 +6,7 @@ use vkferry_abi::*;
 
 use super::Context;
 use crate::error::{Result, invalid};
+use crate::heap::Shortage;
 use crate::managed::Access;
 use crate::memory::{AllocationRequest, DeviceRange, MemoryKind};
 use crate::os::areas;
@@ -20,11 +21,11 @@ impl Context {
         request: &AllocationRequest,
         stream: Option<&Arc<Stream>>,
     ) -> Result<u64> {
-        let evict = |device| self.managed.evict_one(device, &[]);
+        let evict = |shortage: &mut Shortage| self.managed.evict_any(shortage);
         let stream = stream.map(|stream| stream.id);
         self.resources.unless_lost(|| match request.class.kind {
             _ if request.size == 0 => Ok(0),
-            MemoryKind::Managed => self.managed.allocate(request),
+            MemoryKind::Managed => self.managed.allocate(request, stream.is_some()),
             _ => self.heap.allocate(request, stream, &evict),
         })
     }
@@ -50,6 +51,18 @@ impl Context {
     /// A device's free and total bytes.
     pub fn memory_info(&self, device: i32) -> Result<(u64, u64)> {
         Ok(self.heap.memory_info(self.device(device)?.position))
+    }
+
+    pub fn reset_peaks(&self, device: i32) -> Result<()> {
+        self.heap.reset_peaks(self.device(device)?.position);
+        Ok(())
+    }
+
+    pub fn set_release_threshold(&self, device: i32, bytes: u64) -> Result<()> {
+        let device = self.device(device)?.position;
+        self.resources.check()?;
+        self.heap.set_release_threshold(device, bytes);
+        Ok(())
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
@@ -130,9 +143,8 @@ impl Context {
         self.resources.unless_lost(|| {
             match DeviceRange::resolve(map, device, pointer, size, false)? {
                 DeviceRange::Fixed(view, _) => Ok(view),
-                DeviceRange::Managed(found) => {
-                    self.managed
-                        .fixed_view(device.position, found.base, pointer)
+                DeviceRange::Managed(base) => {
+                    self.managed.fixed_view(device.position, base, pointer)
                 }
             }
         })

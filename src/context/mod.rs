@@ -82,19 +82,25 @@ impl Context {
         let streams = Arc::new(Streams::new(resources.clone(), settings.sync));
         resources.prepare_shaders();
         let heap = Heap::new(resources.clone(), streams.clone());
-        Ok(Self::from_parts(resources, streams, heap))
+        Ok(Self::from_parts(resources, streams, heap, settings.check))
     }
 
     fn from_parts(
         resources: Arc<ContextResources>,
         streams: Arc<Streams>,
         heap: Heap,
+        is_checked: bool,
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let heap = Arc::new(heap);
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
-            managed: ManagedMemory::new(resources.clone(), streams.clone(), heap.clone()),
+            managed: ManagedMemory::new(
+                resources.clone(),
+                streams.clone(),
+                heap.clone(),
+                is_checked,
+            ),
             resources,
             streams,
             heap,
@@ -179,7 +185,10 @@ impl Context {
         self.streams
             .work_to_await(|stream| device.is_none_or(|device| stream.device == device))
             .wait()?;
-        self.resources.check()
+        self.resources.check()?;
+        let devices = device.map_or(0..self.device_count(), |device| device..device + 1);
+        devices.for_each(|device| self.heap.release_above_threshold(device));
+        Ok(())
     }
 
     pub fn create_stream(self: &Arc<Self>, device: i32, blocking: bool) -> Result<StreamHandle> {
@@ -219,11 +228,7 @@ impl Context {
     }
 
     pub fn device_stats(&self, device: i32) -> Result<VkfDeviceStats> {
-        let device = self.device(device)?.position;
-        Ok(VkfDeviceStats {
-            bytes_reserved: self.resources.factory.budgets[device].used(),
-            ..self.managed.device_stats(device)
-        })
+        Ok(self.managed.device_stats(self.device(device)?.position))
     }
 
     pub fn route_stats(&self, route: Route) -> VkfRouteStats {

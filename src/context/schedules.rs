@@ -31,7 +31,7 @@ fn race(
     let request = AllocationRequest::new(0, VKF_MEMORY_HOST, memory.len(), 0, 0).unwrap();
     let mut heap = Heap::new(resources.clone(), streams.clone());
     let pointer = heap.allocate_from(&request, storage);
-    let context = Context::from_parts(resources.clone(), streams.clone(), heap);
+    let context = Context::from_parts(resources.clone(), streams.clone(), heap, false);
     let stream = streams.create(0, StreamKind::Blocking).unwrap();
 
     let user = thread::spawn({

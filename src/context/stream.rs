@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Context;
+use crate::error::Result;
 use crate::kernel::LaunchTarget;
 use crate::stream::Stream;
 
@@ -22,6 +23,13 @@ impl StreamHandle {
             map: &self.context.heap.map,
             managed: &self.context.managed,
         }
+    }
+
+    /// Waits for all work so far.
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream.synchronize()?;
+        self.context.heap.release_above_threshold(self.device);
+        Ok(())
     }
 
     /// Refuses new work on the stream. What is pending still runs.

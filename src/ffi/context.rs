@@ -202,3 +202,22 @@ pub extern "C" fn vkf_context_device_synchronize(
 ) -> VkfStatus {
     call(|| CONTEXTS.get(context)?.synchronize(Some(device)))
 }
+
+/// Makes the peaks in a device's VkfDeviceStats start again from the present levels. Unlike
+/// vkf_mem_trim, it releases nothing. It does not wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn vkf_context_reset_peaks(context: *mut VkfContext, device: i32) -> VkfStatus {
+    call(|| CONTEXTS.get(context)?.reset_peaks(device))
+}
+
+/// Makes a device's pools give cached memory back to the driver while they hold more than `bytes`:
+/// now, and whenever the device, its context or one of its streams is synchronised. UINT64_MAX, the
+/// default, keeps it all. It does not wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn vkf_context_set_release_threshold(
+    context: *mut VkfContext,
+    device: i32,
+    bytes: u64,
+) -> VkfStatus {
+    call(|| CONTEXTS.get(context)?.set_release_threshold(device, bytes))
+}

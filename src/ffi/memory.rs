@@ -61,7 +61,10 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
-        let request = AllocationRequest::new(stream.device, kind, size, alignment, flags)?;
+        let request = AllocationRequest {
+            is_transient: true,
+            ..AllocationRequest::new(stream.device, kind, size, alignment, flags)?
+        };
         out.put(stream.context.allocate(&request, Some(&stream))? as *mut c_void)
     })
 }
@@ -124,8 +127,8 @@ pub unsafe extern "C" fn vkf_mem_info(
 }
 
 /// Gives cached memory back to the driver until at most `keep` bytes of it are left, and resets the
-/// peaks in VkfStats. With 0 it also releases idle bounce buffers. It does not wait, so memory
-/// whose free is still pending stays.
+/// peaks in VkfStats and VkfDeviceStats. With 0 it also releases idle bounce buffers. It does not
+/// wait, so memory whose free is still pending stays.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_mem_trim(context: *mut VkfContext, keep: usize) -> VkfStatus {
     call(|| CONTEXTS.get(context)?.trim(keep as u64))
@@ -148,7 +151,7 @@ pub unsafe extern "C" fn vkf_mem_query(
 }
 
 /// Gives the address at which kernels on `device` reach the range. For managed memory this makes a
-/// replica there that is never evicted; launches must still list the range.
+/// whole replica there that is never evicted; launches must still list the range.
 /// VKF_ERROR_INVALID_ARGUMENT if the range is pageable, staged or another device's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_mem_device_address(

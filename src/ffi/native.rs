@@ -9,6 +9,7 @@ use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{self, OutStruct};
 use crate::error::invalid;
 use crate::kernel::record_native;
+use crate::vulkan::DeviceView;
 
 /// Gives the Vulkan objects of one of the context's devices. Destroy what you make from them before
 /// the context.
@@ -40,11 +41,7 @@ pub unsafe extern "C" fn vkf_native_buffer(
         // SAFETY: the caller passes NULL or a struct of the size that it states.
         let out = unsafe { OutStruct::new(out) }?;
         let view = context.device_view(device, ptr as u64, size as u64)?;
-        out.put(VkfNativeBuffer {
-            buffer: view.buffer,
-            offset: view.offset,
-            ..Default::default()
-        })
+        out.put(to_native_buffer(&view))
     })
 }
 
@@ -66,10 +63,48 @@ pub unsafe extern "C" fn vkf_native_record(
         let ranges =
             unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
         // SAFETY: the callback is the caller's, and the command buffer is open while it runs.
-        record_native(stream.launch_target(), ranges, |commands| unsafe {
-            record(user, commands)
+        record_native(
+            stream.launch_target(),
+            ranges,
+            false,
+            |commands, _| unsafe { record(user, commands) },
+        )
+    })
+}
+
+/// As vkf_native_record, and `record` is also given the buffer and offset of each range. Unlike with
+/// vkf_native_buffer, managed memory takes room as for a launch, and only until the commands have
+/// run. So its buffers and offsets hold for these commands alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vkf_native_record_buffers(
+    stream: *mut VkfStream,
+    record: VkfRecordBuffersCallback,
+    user: *mut c_void,
+    ranges: *const VkfRange,
+    range_count: u32,
+) -> VkfStatus {
+    call(|| {
+        let stream = STREAMS.get(stream)?;
+        let record = record.ok_or_else(|| invalid!("the record callback is NULL"))?;
+        // SAFETY: the caller passes as many ranges as it says.
+        let ranges =
+            unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
+        record_native(stream.launch_target(), ranges, true, |commands, views| {
+            let buffers: Vec<_> = views.iter().map(to_native_buffer).collect();
+            let pointers: Vec<_> = buffers.iter().map(std::ptr::from_ref).collect();
+            // SAFETY: the callback is the caller's, and all that it gets lasts while it runs.
+            unsafe { record(user, commands, pointers.as_ptr()) }
         })
     })
+}
+
+fn to_native_buffer(view: &DeviceView) -> VkfNativeBuffer {
+    VkfNativeBuffer {
+        struct_size: size_of::<VkfNativeBuffer>() as u32,
+        reserved: 0,
+        buffer: view.buffer,
+        offset: view.offset,
+    }
 }
 
 /// Exports the device memory at `ptr`, which was allocated with VKF_ALLOC_EXPORTABLE. Each call gives

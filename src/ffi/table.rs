@@ -68,6 +68,9 @@ static TABLE: VkfApi = VkfApi {
     native_buffer: native::vkf_native_buffer,
     native_record: native::vkf_native_record,
     mem_export: native::vkf_mem_export,
+    context_reset_peaks: context::vkf_context_reset_peaks,
+    context_set_release_threshold: context::vkf_context_set_release_threshold,
+    native_record_buffers: native::vkf_native_record_buffers,
 };
 
 /// Returns the static function table, or NULL if `version` is newer than the library. Pass

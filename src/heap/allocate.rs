@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{AllocationRetry, ChunkPool, ClassPool, Evict, Heap, RetryAdvice};
-use crate::error::{Error, Result, out_of_memory};
+use super::{AllocationRetry, ChunkPool, ClassPool, Evict, Heap};
+use crate::error::{Result, out_of_memory};
 use crate::memory::{
     AllocationRequest, Block, Chunk, ChunkPlan, MemoryKind, Occupancy, PendingSearch, Storage,
 };
@@ -19,21 +19,26 @@ impl Heap {
         evict: Evict,
     ) -> Result<u64> {
         self.take(request, stream, evict, |chunk, block| {
-            self.publish(chunk, block)
+            self.publish(chunk, block, stream.is_some())
         })
     }
 
     /// Makes a block an allocation that look-ups find, and gives its pointer.
     #[inline]
-    pub fn publish(&self, chunk: &Chunk, block: Block) -> u64 {
+    pub fn publish(&self, chunk: &Chunk, block: Block, is_stream_ordered: bool) -> u64 {
         self.in_use.add(block.size);
+        if chunk.charged() > 0 {
+            self.usage[chunk.class.device].add_allocation(block.size, is_stream_ordered);
+        }
         let offset = block.pointer - chunk.storage.pointer;
-        chunk.occupancy.insert(offset, block.size);
+        chunk
+            .occupancy
+            .insert(offset, block.size, is_stream_ordered);
         block.pointer
     }
 
     /// As `try_take`, but when memory is short it waits for frees and evicts. The caller holds no
-    /// lock that ranks after `MakingRoom`.
+    /// lock.
     #[inline]
     pub fn take<T>(
         &self,
@@ -42,13 +47,19 @@ impl Heap {
         evict: Evict,
         then: impl Fn(&Arc<Chunk>, Block) -> T,
     ) -> Result<T> {
-        self.try_take(request, stream, &then)
-            .or_else(|error| self.take_after_failure(request, stream, evict, error, &then))
+        if !self.turns_for(request.class).are_exclusive() {
+            match self.try_take(request, stream, &then) {
+                Err(error) if error.is_out_of_memory() => {}
+                taken => return taken,
+            }
+        }
+        let (chunk, block) = self.take_in_turn(request, stream, evict)?;
+        Ok(then(&chunk, block))
     }
 
     /// Takes a block without waiting for any stream, and passes it to `then` with its chunk.
     #[inline]
-    pub fn try_take<T>(
+    pub(super) fn try_take<T>(
         &self,
         request: &AllocationRequest,
         stream: Option<u64>,
@@ -69,51 +80,31 @@ impl Heap {
     }
 
     #[cold]
-    fn take_after_failure<T>(
+    fn take_in_turn(
         &self,
         request: &AllocationRequest,
         stream: Option<u64>,
         evict: Evict,
-        mut error: Error,
-        then: &impl Fn(&Arc<Chunk>, Block) -> T,
-    ) -> Result<T> {
+    ) -> Result<(Arc<Chunk>, Block)> {
         let AllocationRequest { class, size, .. } = *request;
-        let device = class.needs_device_memory().then_some(class.device);
-        let budgets = &self.resources.factory.budgets;
-        let is_hopeless = device.is_some_and(|device| size > budgets[device].limit);
-        let mut retry = AllocationRetry::new(self, device);
-        while error.is_out_of_memory() && !is_hopeless {
-            let advice = retry.make_room(evict);
-            if !matches!(advice, Ok(RetryAdvice::TryAgain)) {
-                if let Some(taken) =
-                    stream.and_then(|stream| self.take_oversized(request, stream, then))
-                {
-                    return Ok(taken);
+        let mut retry = AllocationRetry::new(self, class);
+        retry
+            .take(request, stream, false, evict)
+            .or_else(|mut error| {
+                // The last resort is any block that `stream` has freed and that is large enough.
+                let mut blocks = self.pools[class.index()].blocks.lock();
+                if let Some(block) = find(&mut blocks, request, stream, PendingSearch::AnySize) {
+                    return Ok((blocks.chunk(&block).clone(), block));
                 }
-                error = advice?.explain(error);
-                break;
-            }
-            match self.try_take(request, stream, then) {
-                Ok(taken) => return Ok(taken),
-                Err(again) => error = again,
-            }
-        }
-        Err(error.about(format_args!(
-            "cannot allocate {size} bytes of {} memory",
-            class.kind.name()
-        )))
-    }
-
-    /// The last resort: any block that `stream` has freed and that is large enough.
-    fn take_oversized<T>(
-        &self,
-        request: &AllocationRequest,
-        stream: u64,
-        then: impl FnOnce(&Arc<Chunk>, Block) -> T,
-    ) -> Option<T> {
-        let mut blocks = self.pools[request.class.index()].blocks.lock();
-        let block = find(&mut blocks, request, Some(stream), PendingSearch::AnySize)?;
-        Some(then(blocks.chunk(&block), block))
+                drop(blocks);
+                if error.is_out_of_memory() && class.needs_device_memory() {
+                    error = out_of_memory!("{error}: {}", self.report(class.device));
+                }
+                let kind = class.kind.name();
+                Err(error.about(format_args!(
+                    "cannot allocate {size} bytes of {kind} memory"
+                )))
+            })
     }
 
     /// Completes the frees that are done, and if that gives no block, adds a chunk.
@@ -128,54 +119,64 @@ impl Heap {
             class,
             size,
             alignment,
+            is_transient,
         } = request;
         let factory = &self.resources.factory;
         let budget = &factory.budgets[class.device];
         if class.kind == MemoryKind::Device && size > budget.limit {
-            return Err(out_of_memory!(
-                "device {} has {} bytes in all",
-                class.device,
-                budget.limit
-            ));
+            return Err(out_of_memory!("device {} is too small", class.device));
         }
-        let _growing = pool.growing.lock();
-        let mut blocks = pool.blocks.lock();
-        blocks.reclaim(false);
+        let plan = |max_slab| pool.blocks.lock().plan(size, alignment, max_slab);
+        let _growing = plan(u64::MAX).granule().map(|_| pool.growing.lock());
+        let mut blocks = self.lock_reclaimed(pool, false);
         if let Some(block) = find(&mut blocks, request, stream, PendingSearch::All) {
             return Ok(block);
         }
-        let wanted = blocks.plan(size, alignment);
-        let least = blocks.exact_plan(size, alignment);
+        let wanted = blocks.plan(size, alignment, u64::MAX);
+        let keep = match class.exportable {
+            true => 0,
+            false => blocks.affordable_cache(wanted, size),
+        };
+        let has_surplus = blocks.cached() > keep;
         drop(blocks);
-        self.release_chunks(pool, |blocks| match class.exportable {
-            true => blocks.release(0),
-            false => blocks.release_for(wanted, size),
-        });
+        if has_surplus {
+            self.release_chunks(pool, keep);
+        }
 
-        let make = |plan: ChunkPlan| {
-            let is_transient = stream.is_some() && plan.granule().is_none();
-            factory
-                .make(class, plan.size, plan.alignment, is_transient)
-                .map(|made| (plan, made))
+        let add = |plan: ChunkPlan| {
+            let is_transient = is_transient && plan.granule().is_none();
+            let (storage, replica) =
+                factory.make(class, plan.size, plan.alignment, is_transient)?;
+            Ok(self.add_chunk(request, plan, storage, replica))
         };
-        let (plan, (storage, replica)) = match make(wanted) {
-            Err(error) if error.is_out_of_memory() => {
-                // If it was the device's limit that refused, releasing host memory would not help.
-                let is_over_limit =
-                    class.kind == MemoryKind::Device && budget.used() + wanted.size > budget.limit;
-                self.release_caches(0, |other| !is_over_limit || other.charges(class.device));
-                let found = find(&mut pool.blocks.lock(), request, stream, PendingSearch::All);
-                if let Some(block) = found {
-                    return Ok(block);
-                }
-                match make(wanted) {
-                    Err(_) if least != wanted => make(least)?,
-                    made => made?,
-                }
+        let is_short =
+            |added: &Result<Block>| added.as_ref().is_err_and(|error| error.is_out_of_memory());
+        let mut added = add(wanted);
+        if !is_short(&added) {
+            return added;
+        }
+        // If it was the device's limit that refused, releasing host memory would not help.
+        let is_over_limit = class.needs_device_memory() && wanted.size > budget.spare();
+        self.release_caches(0, |other| !is_over_limit || other.charges(class.device));
+        if let Some(block) = find(&mut pool.blocks.lock(), request, stream, PendingSearch::All) {
+            return Ok(block);
+        }
+        // Near the limit, each slab leaves half of the rest to other sizes.
+        let smaller = plan(if is_over_limit {
+            budget.spare() / 2
+        } else {
+            u64::MAX
+        });
+        added = add(smaller);
+        if is_short(&added) {
+            if let Some(block) = pool.blocks.lock().take_anywhere(size, alignment) {
+                return Ok(block);
             }
-            made => made?,
-        };
-        Ok(self.add_chunk(request, plan, storage, replica))
+            if smaller.granule().is_some() {
+                added = add(plan(0));
+            }
+        }
+        added
     }
 
     /// Adds new storage to the request's pool and to the map, and takes the request's block from
@@ -189,7 +190,7 @@ impl Heap {
     ) -> Block {
         let (start, occupancy) = (storage.pointer, Occupancy::new(plan.size, plan.granule()));
         let mut blocks = self.pools[request.class.index()].blocks.lock();
-        blocks.grow(plan, start, request.size, request.alignment, |index| {
+        blocks.grow(plan, start, request.size, |index| {
             let chunk = Arc::new(Chunk {
                 class: request.class,
                 index,
@@ -216,6 +217,7 @@ fn find(
         class,
         size,
         alignment,
+        ..
     } = request;
     // Exported memory is never reused: whoever imported it may still be looking at it.
     if class.exportable {
@@ -233,19 +235,16 @@ impl Heap {
     /// Gives the heap a pool whose only chunk is `storage`, and allocates the request from it.
     pub fn allocate_from(&mut self, request: &AllocationRequest, storage: Storage) -> u64 {
         let classes = crate::memory::MemoryClass::all(1);
-        self.pools = classes.map(|class| ClassPool::new(class, 0)).collect();
+        self.pools = classes.map(|class| ClassPool::new(class, 0, 0)).collect();
         let blocks = &self.pools[request.class.index()].blocks;
-        let plan = blocks.lock().exact_plan(request.size, request.alignment);
+        let plan = blocks.lock().plan(request.size, request.alignment, 0);
         let block = self.add_chunk(request, plan, storage, None);
-        self.publish(blocks.lock().chunk(&block), block)
+        self.publish(blocks.lock().chunk(&block), block, false)
     }
 
     /// Completes the frees that are done, and tells whether any is left.
     pub fn has_pending_frees(&self) -> bool {
-        self.pools.iter().any(|pool| {
-            let mut blocks = pool.blocks.lock();
-            blocks.reclaim(true);
-            blocks.fences().next().is_some()
-        })
+        let has_pending = |pool| self.lock_reclaimed(pool, true).pending().next().is_some();
+        self.pools.iter().any(has_pending)
     }
 }

@@ -9,6 +9,14 @@ use crate::error::{Result, invalid};
 use crate::memory::{Block, Chunk, MemoryClass, MemoryKind};
 use crate::stream::{Stream, WaitSet};
 
+/// The work that a freed block must outlast.
+#[derive(Clone)]
+pub enum Fence {
+    Work(WaitSet),
+    /// That of all streams, up to the end of this epoch.
+    Epoch(u64),
+}
+
 /// The block of an allocation that no look-up finds any more, so that no new work can use it.
 pub struct Unpublished {
     class: MemoryClass,
@@ -48,7 +56,7 @@ impl Heap {
             return Ok(false);
         };
         let freed = self.unpublish(chunk, pointer)?;
-        let fence = guard.pending_work();
+        let fence = Fence::Work(guard.pending_work());
         drop(guard);
         self.put_freed(freed, fence, Some(stream));
         Ok(true)
@@ -57,7 +65,9 @@ impl Heap {
     /// Undoes `publish`. Of two racing calls for one allocation, one fails.
     #[inline]
     pub fn unpublish(&self, chunk: &Arc<Chunk>, pointer: u64) -> Result<Unpublished> {
-        let Some(size) = chunk.occupancy.remove(pointer - chunk.storage.pointer) else {
+        let Some((size, is_stream_ordered)) =
+            chunk.occupancy.remove(pointer - chunk.storage.pointer)
+        else {
             return Err(match chunk.allocation_at(pointer) {
                 Ok(around) => invalid!(
                     "{pointer:#x} is not the start of an allocation: that is at {:#x}",
@@ -67,6 +77,9 @@ impl Heap {
             });
         };
         self.in_use.subtract(size);
+        if chunk.charged() > 0 {
+            self.usage[chunk.class.device].remove_allocation(size, is_stream_ordered);
+        }
         let block = Block {
             chunk: chunk.index,
             pointer,
@@ -78,15 +91,17 @@ impl Heap {
 
     /// The work that may still use a freed block: that of `stream` so far, or else of all streams.
     /// The block is asked for as proof that this comes after `unpublish`.
-    pub fn possible_users(&self, _: &Unpublished, stream: Option<&Arc<Stream>>) -> WaitSet {
+    pub fn possible_users(&self, _: &Unpublished, stream: Option<&Arc<Stream>>) -> Fence {
         // If another thread has just destroyed the stream, all work stands in for its work.
         let of_stream = stream.and_then(|stream| Some(stream.lock().ok()?.pending_work()));
-        of_stream.unwrap_or_else(|| self.streams.pending_work())
+        let of_all = || Some(Fence::Epoch(self.streams.end_epoch()?));
+        let fence = of_stream.map(Fence::Work).or_else(of_all);
+        fence.unwrap_or(Fence::Work(WaitSet::default()))
     }
 
     /// As `put`, for the block of an allocation that was freed on `stream`, or on none.
     #[inline]
-    pub fn put_freed(&self, freed: Unpublished, fence: WaitSet, stream: Option<&Arc<Stream>>) {
+    pub fn put_freed(&self, freed: Unpublished, fence: Fence, stream: Option<&Arc<Stream>>) {
         let stream = stream.map(|stream| stream.id);
         self.put(freed.class, freed.block, fence, stream);
     }
@@ -94,20 +109,11 @@ impl Heap {
     /// Returns a block to its pool. Until `fence` has passed, only the stream with the id `stream`
     /// can have it again.
     #[inline]
-    pub fn put(&self, class: MemoryClass, block: Block, fence: WaitSet, stream: Option<u64>) {
+    pub fn put(&self, class: MemoryClass, block: Block, fence: Fence, stream: Option<u64>) {
         let mut blocks = self.pools[class.index()].blocks.lock();
-        match fence.is_known_done() {
-            true => blocks.put(block),
-            false => blocks.put_after(block, fence, stream),
+        match fence {
+            Fence::Work(work) if work.is_known_done() => blocks.put(block),
+            fence => blocks.put_after(block, fence, stream),
         }
-    }
-
-    /// The fences of the frees that are not yet complete, in some classes.
-    pub(super) fn pending_frees(&self, includes: impl Fn(MemoryClass) -> bool) -> Vec<WaitSet> {
-        let mut fences = Vec::new();
-        for pool in self.pools.iter().filter(|pool| includes(pool.class)) {
-            fences.extend(pool.blocks.lock().fences().cloned());
-        }
-        fences
     }
 }

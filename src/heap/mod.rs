@@ -5,23 +5,26 @@ mod allocate;
 mod free;
 mod register;
 mod retry;
+mod shortage;
+mod usage;
 
 use std::sync::Arc;
 
-pub use retry::{AllocationRetry, Evict, RetryAdvice};
+pub use free::Fence;
+pub use retry::{AllocationRetry, Evict};
+pub use shortage::Shortage;
 
 use crate::invariants::Rank;
 use crate::memory::{AddressMap, Chunk, MemoryClass, PeakCounter, Pool, StorageFactory};
 use crate::os;
-use crate::stream::{Streams, WaitSet};
-use crate::sync::Mutex;
+use crate::stream::Streams;
+use crate::sync::{Mutex, MutexGuard};
 use crate::transfer::ContextResources;
-
-/// Under a memory limit, a slab takes at most this fraction of it.
-const SLABS_PER_LIMIT: u64 = 16;
+use retry::Turns;
+use usage::DeviceUsage;
 
 /// A pool of real chunks, whose frees wait for the work of streams.
-type ChunkPool = Pool<Arc<Chunk>, WaitSet>;
+type ChunkPool = Pool<Arc<Chunk>, Fence>;
 
 /// A context's memory: a pool for each class, and the map that knows their chunks.
 pub struct Heap {
@@ -35,8 +38,10 @@ pub struct Heap {
     /// Held from taking chunks out of a pool until the driver has them back, so that an allocation
     /// which releases caches cannot fail on memory that is between the two.
     releasing: Mutex<()>,
-    /// Held by an `AllocationRetry` from its first step until its call has the memory.
-    making_room: Mutex<()>,
+    /// By device, and last the host's.
+    turns: Vec<Turns>,
+    /// By device.
+    usage: Vec<DeviceUsage>,
     resources: Arc<ContextResources>,
     streams: Arc<Streams>,
 }
@@ -46,66 +51,74 @@ pub struct Heap {
 struct ClassPool {
     class: MemoryClass,
     blocks: Mutex<ChunkPool>,
-    /// Held while the driver is asked for a chunk, which the pool's other users need not wait for.
+    /// Held while the driver is asked for a slab, so that calls which race add only one.
     growing: Mutex<()>,
 }
 
 impl ClassPool {
-    fn new(class: MemoryClass, max_slab: u64) -> Self {
+    fn new(class: MemoryClass, limit: u64, max_slab: u64) -> Self {
         Self {
             class,
-            blocks: Mutex::new(Rank::Pool, Pool::new(os::page_size(), max_slab)),
+            blocks: Mutex::new(Rank::Pool, Pool::new(os::page_size(), limit, max_slab)),
             growing: Mutex::new(Rank::PoolGrowth, ()),
         }
     }
-}
 
-fn max_slab(factory: &StorageFactory, class: MemoryClass) -> u64 {
-    let largest = factory.devices[class.device].adapter.max_allocation_size / 2;
-    match class {
-        // An export shares a whole chunk, so each allocation has its own.
-        _ if class.exportable => 0,
-        _ if class.may_be_on_device() => {
-            largest.min(factory.budgets[class.device].limit / SLABS_PER_LIMIT)
-        }
-        _ => largest,
+    fn of_device(factory: &StorageFactory, class: MemoryClass) -> Self {
+        let limit = match class.may_be_on_device() {
+            true => factory.budgets[class.device].limit,
+            false => u64::MAX,
+        };
+        let max_slab = match class.exportable {
+            // An export shares a whole chunk, so each allocation has its own.
+            true => 0,
+            false => factory.devices[class.device].adapter.max_allocation_size / 2,
+        };
+        Self::new(class, limit, max_slab)
     }
 }
 
 impl Heap {
     pub fn new(resources: Arc<ContextResources>, streams: Arc<Streams>) -> Self {
-        let pools = MemoryClass::all(resources.devices.len())
-            .map(|class| ClassPool::new(class, max_slab(&resources.factory, class)));
+        let devices = resources.devices.len();
+        let pools =
+            MemoryClass::all(devices).map(|class| ClassPool::of_device(&resources.factory, class));
         Self {
             map: AddressMap::new(),
             in_use: PeakCounter::default(),
             reserved: PeakCounter::default(),
             pools: pools.collect(),
             releasing: Mutex::new(Rank::ChunkRelease, ()),
-            making_room: Mutex::new(Rank::MakingRoom, ()),
+            turns: (0..=devices).map(|_| Turns::default()).collect(),
+            usage: (0..devices).map(|_| DeviceUsage::default()).collect(),
             resources,
             streams,
         }
     }
 
-    /// A device's free and total bytes. What caches would release counts as free.
-    pub fn memory_info(&self, device: usize) -> (u64, u64) {
-        let factory = &self.resources.factory;
-        let (cached, budget) = (self.cached_on(device), &factory.budgets[device]);
-        let by_driver = factory.devices[device].adapter.free_memory();
-        let free = (budget.limit - budget.used()).min(by_driver.unwrap_or(u64::MAX));
-        ((free + cached).min(budget.limit), budget.limit)
+    /// The pools whose memory can count against a device's limit.
+    fn pools_on(&self, device: usize) -> impl Iterator<Item = &ClassPool> {
+        self.pools
+            .iter()
+            .filter(move |pool| pool.class.charges(device))
     }
 
-    fn cached_on(&self, device: usize) -> u64 {
-        let cached = |pool: &ClassPool| {
-            let mut blocks = pool.blocks.lock();
-            blocks.reclaim(true);
-            let chunks = blocks.cached_chunks();
-            chunks.map(|chunk| chunk.charged()).sum::<u64>()
-        };
-        let pools = self.pools.iter().filter(|pool| pool.class.charges(device));
-        pools.map(cached).sum()
+    #[inline]
+    fn turns_for(&self, class: MemoryClass) -> &Turns {
+        let on_device = class.may_be_on_device().then_some(class.device);
+        &self.turns[on_device.unwrap_or(self.turns.len() - 1)]
+    }
+
+    /// Locks a pool, and completes the frees that are done; see `Pool::reclaim`.
+    fn lock_reclaimed<'a>(&self, pool: &'a ClassPool, thorough: bool) -> MutexGuard<'a, ChunkPool> {
+        let (mut blocks, done_epochs) = (pool.blocks.lock(), std::cell::OnceCell::new());
+        blocks.reclaim(thorough, |fence| match fence {
+            Fence::Work(work) => work.is_known_done(),
+            Fence::Epoch(number) => {
+                number < done_epochs.get_or_init(|| self.streams.epochs.count_done())
+            }
+        });
+        blocks
     }
 
     pub fn live_allocations(&self) -> u64 {
@@ -125,28 +138,25 @@ impl Heap {
         }
         self.in_use.reset_peak();
         self.reserved.reset_peak();
+        (0..self.usage.len()).for_each(|device| self.reset_peaks(device));
     }
 
     /// Releases cached chunks of some classes, until at most `keep` bytes of them are left.
     fn release_caches(&self, mut keep: u64, includes: impl Fn(MemoryClass) -> bool) {
         for pool in self.pools.iter().filter(|pool| includes(pool.class)) {
-            self.release_chunks(pool, |blocks| {
-                blocks.reclaim(true);
-                let released = blocks.release(keep);
-                keep -= blocks.cached();
-                released
-            });
+            if self.lock_reclaimed(pool, true).cached() > keep {
+                self.release_chunks(pool, keep);
+            }
+            keep = keep.saturating_sub(pool.blocks.lock().cached());
         }
+        // Chunks that another call has taken out of their pool are not yet back with the driver.
+        drop(self.releasing.lock());
     }
 
-    /// Gives the chunks that `pick` takes out of a pool back to the driver.
-    fn release_chunks(
-        &self,
-        pool: &ClassPool,
-        pick: impl FnOnce(&mut ChunkPool) -> Vec<Arc<Chunk>>,
-    ) {
+    /// Gives a pool's cached chunks back to the driver, until at most `keep` bytes of them are left.
+    fn release_chunks(&self, pool: &ClassPool, keep: u64) {
         let _releasing = self.releasing.lock();
-        let chunks = pick(&mut pool.blocks.lock());
+        let chunks = pool.blocks.lock().release(keep);
         if chunks.is_empty() {
             return;
         }

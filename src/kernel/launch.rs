@@ -11,7 +11,7 @@ use super::ranges::{LaunchRanges, LaunchTarget};
 use crate::error::{Result, invalid};
 use crate::schedule::{DeviceKernel, Launch, NativeCommands, Work};
 use crate::transfer::ContextResources;
-use crate::vulkan::{Device, Pipeline};
+use crate::vulkan::{Device, DeviceView, Pipeline};
 
 /// What a kernel is made from.
 pub struct KernelSource<'a> {
@@ -113,16 +113,23 @@ impl Kernel {
 }
 
 /// Enqueues the commands that `record` puts into a `VkCommandBuffer`, as a launch with these
-/// ranges.
+/// ranges. If it `needs_views`, `record` is told how the device reaches each.
 pub fn record_native(
     target: LaunchTarget,
     ranges: &[VkfRange],
-    record: impl FnOnce(*mut c_void),
+    needs_views: bool,
+    record: impl FnOnce(*mut c_void, &[DeviceView]),
 ) -> Result<()> {
     let arguments = Arguments::new(&[], ranges)?;
     let (resources, device) = (&target.stream.resources, target.stream.device);
     resources.unless_lost(|| {
-        let ranges = LaunchRanges::resolve(target, ranges)?;
+        let mut ranges = LaunchRanges::resolve(target, ranges)?;
+        let views = if needs_views {
+            ranges.pin()?
+        } else {
+            Vec::new()
+        };
+        let record = |commands| record(commands, &views);
         let commands = NativeCommands::record(&resources.devices[device].device, record)?;
         ranges.enqueue(arguments, false, |_, _| Work::Native(Box::new(commands)))
     })

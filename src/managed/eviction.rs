@@ -1,102 +1,246 @@
-//! Evicting a replica from a device that is full. `heap/retry.rs` decides when that is tried.
+//! Evicting replicas from a device that is full. `heap/retry.rs` decides when that is tried, and
+//! the `Shortage` which of the least recently used ones must go.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::ManagedMemory;
-use super::access::Access;
-use super::allocation::ManagedAllocation;
-use super::migration::RangeUse;
-use super::table::ManagedTable;
-use super::validity::Location;
+use super::allocation::AllocationState;
+use super::eviction_order::Candidate;
+use super::location::{Location, ReplicaId};
+use super::validity::Migration;
 use crate::error::Result;
-use crate::heap::RetryAdvice;
+use crate::heap::Shortage;
 use crate::log::log;
-use crate::stream::{CallbackCheck, WaitSet, is_in_callback};
+use crate::memory::Block;
+use crate::stream::{CallbackCheck, Stream, StreamKind, is_in_callback};
+
+/// After evicting a window, this many of the next candidates begin their write-backs.
+const WRITE_BACK_AHEAD: usize = 8;
+/// If an eviction has passed over more replicas, which would not have helped, they count as used.
+/// Every eviction would otherwise look at them again.
+const MAX_PASSED_OVER: usize = 64;
+
+/// One thread's way through a device's `EvictionOrder`. No other thread sees what it has taken from
+/// there, until it is dropped.
+struct EvictionWalk<'a> {
+    memory: &'a ManagedMemory,
+    device: usize,
+    kept: &'a HashSet<ReplicaId>,
+    check: CallbackCheck,
+    /// The replicas that can go, oldest first, and their blocks.
+    offered: Vec<Candidate>,
+    blocks: Vec<Block>,
+    /// Those that cannot go now.
+    skipped: Vec<Candidate>,
+    /// Whether one of those could, if this were not a callback.
+    has_skipped_busy: bool,
+}
 
 impl ManagedMemory {
-    /// Evicts one replica from a device, and waits until its memory can be reused. `needed` has the
-    /// pointers, in order, of the allocations whose replicas must stay. The caller holds no lock
-    /// that ranks after `MakingRoom`.
-    pub fn evict_one(&self, device: usize, needed: &[u64]) -> Result<RetryAdvice> {
-        let mut table = self.table.lock();
-        let victim = match choose_victim(&table, device, needed) {
-            Ok(victim) => victim,
-            Err(advice) => return Ok(advice),
-        };
-        let (pointer, size) = (victim.pointer, victim.size);
-
-        // The write-back is a read on the host of the bytes that only this replica holds.
-        let dirty = victim.validity.only_at(Location::Device(device));
-        let write_back: Vec<_> = dirty
-            .map(|range| RangeUse {
-                base: pointer,
-                range,
-                access: Access::Read,
-                location: Location::Host,
-            })
-            .collect();
-        let sizes = write_back
-            .iter()
-            .map(|used| used.range.end - used.range.start);
-        let dirty_bytes: u64 = sizes.sum();
-        let stream = self.streams.borrow_internal(device)?;
-        let enqueued = stream.lock().and_then(|mut guard| {
-            table.enqueue_prerequisites(&mut guard, &write_back, "eviction")?;
-            Ok(guard.pending_work())
-        });
-
-        let mut users = WaitSet::default();
-        match enqueued {
-            Ok(write_back) => {
-                let replica = table.remove_replica(pointer, device);
-                table.counters[device].bytes_written_back += dirty_bytes;
-                users = replica.users.clone();
-                replica.free(&self.heap, users.clone());
-                users.merge(&write_back);
+    /// Evicts the replicas that would end a shortage, if there are such, and none otherwise. The
+    /// caller holds no lock that ranks after `MakingRoom`.
+    pub fn evict(&self, shortage: &mut Shortage, kept: &HashSet<ReplicaId>) -> Result<()> {
+        let device = shortage.device();
+        let mut walk = EvictionWalk::new(self, device, kept);
+        let chosen = loop {
+            if let Some(chosen) = shortage.choose(&walk.blocks) {
+                break chosen;
             }
-            // What a migration needs was reserved with the replica, so this is no lack of memory.
-            Err(error) => drop(self.resources.health.lose(&error)),
+            if !walk.offer(walk.offered.len().max(1)) {
+                shortage.is_held |=
+                    walk.has_skipped_busy || self.devices[device].order.lock().has_held();
+                return Ok(());
+            }
+        };
+        let mut has_evicted_window = false;
+        for &index in &chosen {
+            has_evicted_window |= walk.evict(walk.offered[index], shortage)?;
         }
-        drop(table);
-        log!(
-            Debug,
-            "evicting {size} bytes at {pointer:#x} from device {device}; {dirty_bytes} go back to the host"
-        );
-        self.resources.check()?;
-        users.wait().map(|()| RetryAdvice::TryAgain)
+        let examined = chosen.iter().max().map_or(0, |last| last + 1);
+        if examined - chosen.len() > MAX_PASSED_OVER {
+            walk.count_as_used(examined);
+        }
+        drop(walk);
+        if has_evicted_window && !is_in_callback() {
+            EvictionWalk::new(self, device, kept).write_back_ahead()?;
+        }
+        Ok(())
     }
 }
 
-/// The policy: the least recently used replica that is not `needed`, and that no callback holds up.
-/// Without one, it tells why.
-fn choose_victim<'a>(
-    table: &'a ManagedTable,
-    device: usize,
-    needed: &[u64],
-) -> std::result::Result<&'a ManagedAllocation, RetryAdvice> {
-    let (mut check, mut advice) = (CallbackCheck::default(), RetryAdvice::GiveUp);
-    for allocation in table.evictable(device) {
-        if needed.binary_search(&allocation.pointer).is_ok() {
-            continue;
+impl<'a> EvictionWalk<'a> {
+    fn new(memory: &'a ManagedMemory, device: usize, kept: &'a HashSet<ReplicaId>) -> Self {
+        let (order, mut check) = (&memory.devices[device].order, CallbackCheck::default());
+        let held = order.lock().held_points();
+        for (first, last) in held {
+            if check.is_unheld(&first) {
+                let unheld = check.last_unheld(&last);
+                order.lock().release(&unheld);
+            }
         }
-        if can_evict(allocation, device, &mut check) {
-            return Ok(allocation);
+        Self {
+            memory,
+            device,
+            kept,
+            check,
+            offered: Vec::new(),
+            blocks: Vec::new(),
+            skipped: Vec::new(),
+            has_skipped_busy: false,
         }
-        advice = RetryAdvice::HeldByCallback;
     }
-    Err(advice)
+
+    /// Offers up to `count` more replicas, and tells whether there was any.
+    fn offer(&mut self, count: usize) -> bool {
+        let (before, order) = (self.offered.len(), &self.memory.devices[self.device].order);
+        while self.offered.len() < before + count {
+            let Some(candidate) = order.lock().take_oldest() else {
+                break;
+            };
+            self.examine(candidate);
+        }
+        self.offered.len() > before
+    }
+
+    fn examine(&mut self, candidate: Candidate) {
+        let (Candidate { id, base, .. }, memory) = (candidate, self.memory);
+        let order = &memory.devices[self.device].order;
+        if self.kept.contains(&id) {
+            return self.skipped.push(candidate);
+        }
+        memory.with_replica(base, id, |_, state| {
+            let replica = state
+                .replicas
+                .get_mut(id)
+                .filter(|replica| !replica.is_fixed)?;
+            if replica.last_use != candidate.last_use {
+                replica.listed_use = replica.last_use;
+                order.lock().list(base, id, replica.last_use);
+            } else if let Some(held) = replica
+                .users
+                .iter()
+                .find(|user| !self.check.is_unheld(user))
+            {
+                order.lock().set_aside(candidate, held.clone());
+            } else if self.can_evict(state, id) {
+                self.blocks.push(state.replicas.get(id)?.memory.block?.1);
+                self.offered.push(candidate);
+            } else {
+                self.has_skipped_busy |= is_in_callback();
+                self.skipped.push(candidate);
+            }
+            Some(())
+        });
+    }
+
+    /// Whether this thread can wait for a replica's users. Its write-back follows nothing else.
+    fn can_evict(&mut self, state: &AllocationState, id: ReplicaId) -> bool {
+        state.replicas.get(id).is_some_and(|replica| {
+            !replica.is_fixed
+                && replica.pins == 0
+                && self.check.can_await(&replica.users)
+                && (!is_in_callback() || state.validity.only_in(id).is_empty())
+        })
+    }
+
+    /// Evicts a replica, unless another call has come between. It tells whether it was a window.
+    fn evict(
+        &mut self,
+        Candidate { id, base, .. }: Candidate,
+        shortage: &mut Shortage,
+    ) -> Result<bool> {
+        let (memory, device, stream) = (self.memory, self.device, self.write_back_stream()?);
+        let evicted = memory.with_replica(base, id, |allocation, state| {
+            if !self.can_evict(state, id) {
+                return Ok(false);
+            }
+            let dirty = self.write_back(stream, state, id)?;
+            let replica = state.remove_replica(id);
+            memory.heap.uncount_replica(device, id.size(), false);
+            memory.devices[device].evicted.fetch_add(id.size(), Relaxed);
+            let (_, block) = replica.memory.into_block().expect("it is not fixed");
+            shortage.add_evicted(block, replica.users);
+            log!(
+                Debug,
+                "evicting {} bytes at {:#x} from device {device}; {dirty} go back to the host",
+                id.size(),
+                id.range().start
+            );
+            Ok(id.size() < allocation.size())
+        });
+        evicted.unwrap_or(Ok(false))
+    }
+
+    /// Lets the next windows to go be written back while other work runs. It spares the newest
+    /// window of each allocation, which is likely to be written again.
+    fn write_back_ahead(mut self) -> Result<()> {
+        let (memory, stream) = (self.memory, self.write_back_stream()?);
+        self.offer(WRITE_BACK_AHEAD);
+        for Candidate { id, base, .. } in self.offered.clone() {
+            let written = memory.with_replica(base, id, |allocation, state| {
+                let is_passed =
+                    id.size() < allocation.size() && id.serial < state.history[id.device()].newest;
+                (is_passed && self.can_evict(state, id)).then(|| self.write_back(stream, state, id))
+            });
+            written.flatten().transpose()?;
+        }
+        Ok(())
+    }
+
+    /// A stream that nothing else uses, so that no other call waits behind its write-backs.
+    fn write_back_stream(&self) -> Result<&'a Arc<Stream>> {
+        let create = || {
+            self.memory
+                .streams
+                .create(self.device, StreamKind::Internal)
+        };
+        self.memory.devices[self.device]
+            .write_back_stream
+            .get_or_try_init(create)
+    }
+
+    /// Enqueues the copy to the host of the bytes that only a replica holds, and counts them.
+    fn write_back(
+        &self,
+        stream: &Arc<Stream>,
+        state: &mut AllocationState,
+        id: ReplicaId,
+    ) -> Result<u64> {
+        let (region, from) = (state.validity.only_in(id), Location::Replica(id));
+        if region.is_empty() {
+            return Ok(0);
+        }
+        let (mut guard, migration) = (stream.lock()?, Migration { region, from });
+        let bytes =
+            self.memory
+                .migrate(&mut guard, state, &[migration], Location::Host, "eviction")?;
+        guard.end_submission();
+        self.memory.devices[self.device]
+            .written_back
+            .fetch_add(bytes, Relaxed);
+        Ok(bytes)
+    }
+
+    fn count_as_used(&self, count: usize) {
+        for &Candidate { id, base, .. } in &self.offered[..count] {
+            self.memory.with_replica(base, id, |_, state| {
+                state
+                    .replicas
+                    .get_mut(id)
+                    .map(|replica| replica.last_use = self.memory.now())
+            });
+        }
+    }
 }
 
-/// Whether this thread can wait for a replica's users and for its write-back.
-fn can_evict(allocation: &ManagedAllocation, device: usize, check: &mut CallbackCheck) -> bool {
-    let at = Location::Device(device);
-    let mut awaited = allocation
-        .replica(device)
-        .map(|replica| replica.users.clone())
-        .unwrap_or_default();
-    for dirty in allocation.validity.only_at(at) {
-        if is_in_callback() {
-            return false;
+impl Drop for EvictionWalk<'_> {
+    fn drop(&mut self) {
+        let order = &self.memory.devices[self.device].order;
+        for &Candidate { last_use, id, base } in self.offered.iter().chain(&self.skipped) {
+            self.memory
+                .with_replica(base, id, |_, _| order.lock().list(base, id, last_use));
         }
-        allocation.hazards.before_read(&dirty, at, &mut awaited);
     }
-    check.can_await(&awaited)
 }

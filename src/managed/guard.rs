@@ -1,175 +1,199 @@
-//! The one way for an operation to use managed memory: `begin`, list ranges, `commit`.
+//! The one way for an operation to use managed memory: `begin`, list its uses, `commit`.
 
 use std::sync::Arc;
 
-use super::ManagedMemory;
+use smallvec::SmallVec;
+
 use super::access::Access;
-use super::migration::RangeUse;
-use super::table::ManagedTable;
-use super::validity::Location;
+use super::check::HostCheck;
+use super::location::Location;
+use super::placement::{ReplicaNeed, SpanLocations};
+use super::spans::{LockedStates, ManagedSpans};
+use super::strided::Region;
 use crate::error::Result;
-use crate::heap::{AllocationRetry, RetryAdvice};
-use crate::memory::Segment;
-use crate::stream::{EnqueueGuard, Stream};
-use crate::sync::MutexGuard;
+use crate::memory::{Place, Segments};
+use crate::stream::{EnqueueGuard, Stream, WaitSet};
+use crate::transfer::route::BULK;
 
-/// What an operation does if its device has no room for its replicas.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ReplicaNeed {
-    /// It uses the host's copy, as a copy or set does.
-    Optional,
-    /// It uses the host's copy if a callback is in the way of making room, and fails otherwise.
-    UnlessHeld,
-    /// It fails.
-    Required,
+/// One operation's hold on its managed allocations and on its stream, with the uses that it has
+/// listed. None of its allocations is freed and none of their replicas evicted while it exists.
+/// Dropping it without a commit enqueues nothing.
+pub struct ManagedGuard<'a, 's> {
+    enqueue: EnqueueGuard<'s>,
+    states: LockedStates<'a>,
+    spans: &'a ManagedSpans<'a>,
+    locations: SpanLocations,
+    uses: SmallVec<[RegionUse; 2]>,
 }
 
-/// One operation's hold on the managed table and on its stream, with the ranges that it has listed.
-/// No managed allocation is freed and no replica evicted while it exists. Dropping it without a
-/// commit enqueues nothing.
-pub struct ManagedGuard<'a> {
-    enqueue: EnqueueGuard<'a>,
-    pub(super) table: MutexGuard<'a, ManagedTable>,
-    device: usize,
-    uses: Vec<RangeUse>,
+/// Some bytes of a span, as an operation uses them.
+struct RegionUse {
+    /// The index of its allocation.
+    allocation: usize,
+    location: Location,
+    region: Region,
+    access: Access,
 }
 
-impl ManagedMemory {
-    /// Gives `device` replicas of the allocations with these pointers, and locks the table and the
-    /// stream. It may wait, for room in the stream and for evictions, so the caller does not hold
-    /// the stream's guard, and what it has looked up before may have been freed by the time this
-    /// returns.
-    pub fn begin<'a>(
-        &'a self,
-        stream: &'a Arc<Stream>,
-        device: usize,
-        allocations: Vec<u64>,
+impl ManagedSpans<'_> {
+    /// Gives each span its copy, and locks the allocations and the stream. It may wait, for room in
+    /// the stream and for evictions, so the caller does not hold the stream's guard, and other
+    /// memory that it has looked up may have been freed by the time this returns.
+    pub fn begin<'s>(
+        &self,
+        stream: &'s Arc<Stream>,
         need: ReplicaNeed,
-    ) -> Result<ManagedGuard<'a>> {
-        // The wait for room in the stream must not happen under the table's lock.
+    ) -> Result<ManagedGuard<'_, 's>> {
+        // The wait for room in the stream must not happen under an allocation's lock.
         drop(stream.enter()?);
-        let table = self.lock_with_replicas(device, allocations, need)?;
+        let (states, locations) = self.lock(need)?;
         Ok(ManagedGuard {
             enqueue: stream.lock()?,
-            table,
-            device,
-            uses: Vec::new(),
+            states,
+            spans: self,
+            locations,
+            uses: SmallVec::new(),
         })
-    }
-
-    /// Locks the table once `device` has replicas of these allocations, as far as `need` demands.
-    pub(super) fn lock_with_replicas(
-        &self,
-        device: usize,
-        mut allocations: Vec<u64>,
-        need: ReplicaNeed,
-    ) -> Result<MutexGuard<'_, ManagedTable>> {
-        allocations.sort_unstable();
-        allocations.dedup();
-        let mut retry = AllocationRetry::new(&self.heap, Some(device));
-        loop {
-            let mut table = self.table.lock();
-            let ensure =
-                |&pointer| table.ensure_replica(&self.resources, &self.heap, pointer, device);
-            let Err(error) = allocations.iter().try_for_each(ensure) else {
-                return Ok(table);
-            };
-            let bytes: u64 = allocations
-                .iter()
-                .filter_map(|&pointer| table.find(pointer))
-                .filter(|allocation| allocation.needs_replica(device))
-                .map(|allocation| allocation.size)
-                .sum();
-            drop(table);
-
-            let limit = self.resources.factory.budgets[device].limit;
-            let advice = match error.is_out_of_memory() && bytes <= limit {
-                true => retry.make_room(&|device| self.evict_one(device, &allocations)),
-                false => Ok(RetryAdvice::GiveUp),
-            };
-            match (advice, need) {
-                (Ok(RetryAdvice::TryAgain), _) => {}
-                (_, ReplicaNeed::Optional)
-                | (Ok(RetryAdvice::HeldByCallback), ReplicaNeed::UnlessHeld) => {
-                    return Ok(self.table.lock());
-                }
-                (advice, _) => {
-                    let count = allocations.len();
-                    return Err(advice?.explain(error).about(format_args!(
-                        "{count} managed allocations of {bytes} bytes in all do not fit into the {limit} bytes of device {device}"
-                    )));
-                }
-            }
-        }
     }
 }
 
-impl<'a> ManagedGuard<'a> {
-    /// Lists a range that the operation uses, of the allocation at `base`, which was found live
-    /// under this guard. It gives the memory that the guard's device must touch for it.
-    pub fn use_range(&mut self, base: u64, pointer: u64, size: u64, access: Access) -> Segment {
-        let (location, segment) = self.locate(base, pointer, size, None);
-        self.add_use(base, pointer, size, access, location);
-        segment
+impl<'s> ManagedGuard<'_, 's> {
+    /// The first byte of a span, for the device.
+    pub fn place(&self, span: usize) -> Place {
+        let ((found, index), location) = (&self.spans.spans[span], self.locations[span]);
+        self.states[*index].place(location, &found.pointers, self.spans.device)
     }
 
-    /// The memory of a range in one copy: `location`, or else the one that the guard's device works
-    /// on.
-    pub(super) fn locate(
-        &self,
-        base: u64,
-        pointer: u64,
-        size: u64,
-        location: Option<Location>,
-    ) -> (Location, Segment) {
-        let (allocation, offset) = (self.table.get(base), pointer - base);
-        let location = location.unwrap_or_else(|| allocation.location_for(self.device));
-        (
-            location,
-            allocation.segment(location, &(offset..offset + size)),
-        )
+    pub(super) fn segments(&self, span: usize) -> Segments {
+        let (found, index) = &self.spans.spans[span];
+        self.states[*index].segments(self.locations[span], &found.pointers)
     }
 
-    /// Lists a range that the operation uses in a given copy.
-    pub(super) fn add_use(
-        &mut self,
-        base: u64,
-        pointer: u64,
-        size: u64,
-        access: Access,
-        location: Location,
-    ) {
-        let offset = pointer - base;
-        self.uses.extend((size > 0).then_some(RangeUse {
-            base,
-            range: offset..offset + size,
+    /// Lists some bytes of a span that the operation uses.
+    pub fn add_use(&mut self, span: usize, region: Region, access: Access) {
+        self.uses.extend((!region.is_empty()).then(|| RegionUse {
+            allocation: self.spans.spans[span].1,
+            location: self.locations[span],
+            region,
             access,
-            location,
         }));
     }
 
-    /// Enqueues the migrations and waits that the listed ranges need, lets `push` enqueue the
+    /// Enqueues the migrations and waits that the listed uses need, lets `push` enqueue the
     /// operation, and records its uses. `cause` names the migrations in the trace. It unlocks the
-    /// table, and hands back the stream's guard.
+    /// allocations, and hands back the stream's guard.
     pub fn commit(
         mut self,
         cause: &'static str,
         push: impl FnOnce(&mut EnqueueGuard) -> Result<()>,
-    ) -> Result<EnqueueGuard<'a>> {
+    ) -> Result<EnqueueGuard<'s>> {
+        self.take_host_writes()?;
         self.enqueue_prerequisites(cause)?;
-        push(&mut self.enqueue)?;
-        self.table.record_uses(&self.uses, &self.enqueue.point());
-        Ok(self.enqueue)
+        let hidden = checked(self.spans, &self.uses).filter(|(_, used)| used.access.writes());
+        self.enqueue.all_or_none(|guard| {
+            for (check, used) in hidden {
+                // SAFETY: the use is recorded below, and a failure takes this back.
+                guard.push_function(unsafe { check.hide(used.region.clone()) });
+            }
+            push(guard)
+        })?;
+        Ok(self.record_uses())
     }
 
     /// As `commit`, when no operation follows the migrations, so that there is no use to record.
-    pub(super) fn commit_migrations(mut self, cause: &'static str) -> Result<EnqueueGuard<'a>> {
-        self.enqueue_prerequisites(cause)?;
+    pub(super) fn commit_migrations(mut self, cause: &'static str) -> Result<EnqueueGuard<'s>> {
+        self.take_host_writes()?;
+        // Another stream is likely to wait for a large prefetch, and not for the next one too.
+        if self.enqueue_prerequisites(cause)? >= BULK {
+            self.enqueue.end_submission();
+        }
         Ok(self.enqueue)
     }
 
-    fn enqueue_prerequisites(&mut self, cause: &'static str) -> Result<()> {
-        self.table
-            .enqueue_prerequisites(&mut self.enqueue, &self.uses, cause)
+    /// As `commit`, for uses by the host, which are recorded at this point of the stream.
+    pub(super) fn commit_for_host(mut self, cause: &'static str) -> Result<EnqueueGuard<'s>> {
+        self.verify_host_bytes()?;
+        self.enqueue_prerequisites(cause)?;
+        for (check, used) in checked(self.spans, &self.uses) {
+            // SAFETY: the use is recorded below.
+            let show = unsafe { check.show(used.region.clone(), used.access) };
+            self.enqueue.push_function(show);
+        }
+        self.enqueue.end_submission();
+        Ok(self.record_uses())
     }
+
+    fn verify_host_bytes(&self) -> Result<()> {
+        // SAFETY: the allocation is locked and not freed.
+        checked(self.spans, &self.uses)
+            .try_for_each(|(check, used)| unsafe { check.verify(&used.region) })
+    }
+
+    /// Under `VKFERRY_CHECK`, ends the host's right to write what the operation uses.
+    fn take_host_writes(&mut self) -> Result<()> {
+        self.verify_host_bytes()?;
+        for (check, used) in checked(self.spans, &self.uses) {
+            let (state, mut awaited) = (&mut self.states[used.allocation], WaitSet::default());
+            state
+                .hazards
+                .before_read(&used.region, used.location, &mut awaited);
+            self.enqueue.wait_for_all(&awaited);
+            // SAFETY: it is recorded as a use straight away.
+            self.enqueue
+                .push_function(unsafe { check.take_writes(used.region.clone()) });
+            let point = self.enqueue.point();
+            state.note_user(Location::Host, &point);
+            state.hazards.read(&used.region, &point);
+        }
+        Ok(())
+    }
+
+    /// Enqueues the migrations and waits that must come before the operation, and tells how many
+    /// bytes move. If the operation is then refused, these have changed no contents.
+    fn enqueue_prerequisites(&mut self, cause: &'static str) -> Result<u64> {
+        let (mut awaited, mut moved) = (WaitSet::default(), 0);
+        for used in self.uses.iter().filter(|used| used.access.reads()) {
+            let state = &mut *self.states[used.allocation];
+            let ready = |region: &Region, from| state.hazards.arrived(region, from);
+            let migrations = state.validity.plan(&used.region, used.location, ready);
+            if !migrations.is_empty() {
+                let memory = self.spans.memory;
+                moved +=
+                    memory.migrate(&mut self.enqueue, state, &migrations, used.location, cause)?;
+            }
+        }
+        for used in &self.uses {
+            let hazards = &self.states[used.allocation].hazards;
+            match used.access.writes() {
+                true => hazards.before_write(&used.region, &mut awaited),
+                false => hazards.before_read(&used.region, used.location, &mut awaited),
+            }
+        }
+        self.enqueue.wait_for_all(&awaited);
+        Ok(moved)
+    }
+
+    fn record_uses(mut self) -> EnqueueGuard<'s> {
+        let point = self.enqueue.point();
+        for used in &self.uses {
+            let state = &mut *self.states[used.allocation];
+            state.note_user(used.location, &point);
+            if used.access.writes() {
+                state.validity.written(&used.region, used.location);
+                state.hazards.written(&used.region, &point);
+            } else {
+                state.hazards.read(&used.region, &point);
+            }
+        }
+        self.enqueue
+    }
+}
+
+/// The uses of allocations that `VKFERRY_CHECK` watches.
+fn checked<'a>(
+    spans: &'a ManagedSpans,
+    uses: &'a [RegionUse],
+) -> impl Iterator<Item = (&'a Arc<HostCheck>, &'a RegionUse)> {
+    uses.iter()
+        .filter_map(|used| Some((spans.allocations[used.allocation].check.as_ref()?, used)))
 }

@@ -4,20 +4,18 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
-use smallvec::SmallVec;
-
-use super::clip;
-use super::validity::Location;
+use super::location::Location;
+use super::strided::{Region, StridedMap};
 use crate::stream::{TimelinePoint, WaitSet};
 
 /// Finished uses are swept out when the map has grown to twice its size and this much.
 const SWEEP_SLACK: usize = 64;
 
-/// For each offset of an allocation, the uses that may not be done. `M` is a point in a stream.
+/// For each byte of an allocation, the uses that may not be done. `M` is a point in a stream.
 pub struct Hazards<M> {
-    uses: RangeMap<u64, PendingUses<M>>,
-    /// The number of entries at which finished uses are next swept out.
+    extent: Range<u64>,
+    uses: StridedMap<PendingUses<M>>,
+    /// The number of runs at which finished uses are next swept out.
     sweep_at: usize,
 }
 
@@ -39,6 +37,24 @@ impl<M: TimelinePoint> PendingUses<M> {
         }
     }
 
+    /// Without the finished uses, so that neighbours whose uses are all over become equal.
+    fn unfinished(&self) -> Self {
+        let arrivals = self
+            .arrivals
+            .iter()
+            .filter(|(_, point)| !point.is_known_done());
+        let readers = self.readers.iter().filter(|point| !point.is_known_done());
+        Self {
+            writer: self
+                .writer
+                .as_ref()
+                .filter(|point| !point.is_known_done())
+                .cloned(),
+            readers: readers.cloned().collect(),
+            arrivals: arrivals.cloned().collect(),
+        }
+    }
+
     fn arrival(&self, at: Location) -> Option<&M> {
         self.arrivals
             .iter()
@@ -56,81 +72,78 @@ impl<M: TimelinePoint> PendingUses<M> {
 }
 
 impl<M: TimelinePoint> Hazards<M> {
-    pub fn new() -> Self {
+    pub fn new(extent: Range<u64>) -> Self {
         Self {
-            uses: RangeMap::new(),
+            uses: StridedMap::new(extent.clone(), PendingUses::after(None)),
+            extent,
             sweep_at: SWEEP_SLACK,
+        }
+    }
+
+    /// For an allocation whose uses are all done.
+    pub fn clear(&mut self) {
+        if self.uses.run_count() > 1 {
+            *self = Self::new(self.extent.clone());
         }
     }
 
     /// Adds what a read of a location's copy must wait for: the last write, and the migration that
     /// brings the bytes there. A migration counts as such a read of its source.
-    pub fn before_read(&self, range: &Range<u64>, at: Location, awaited: &mut WaitSet<M>) {
-        for (_, uses) in self.uses.overlapping(range) {
-            uses.writer
-                .iter()
-                .chain(uses.arrival(at))
-                .for_each(|point| awaited.add(point));
-        }
-    }
-
-    pub fn before_write(&self, range: &Range<u64>, awaited: &mut WaitSet<M>) {
-        for (_, uses) in self.uses.overlapping(range) {
-            uses.all().for_each(|point| awaited.add(point));
-        }
-    }
-
-    /// Whether no migration of the range to a location is still on its way.
-    pub fn has_arrived(&self, range: &Range<u64>, at: Location) -> bool {
-        self.uses
-            .overlapping(range)
-            .all(|(_, uses)| uses.arrival(at).is_none_or(M::is_known_done))
-    }
-
-    pub fn read(&mut self, range: &Range<u64>, point: &M) {
-        self.change(range, |uses| uses.readers.add(point));
-    }
-
-    pub fn written(&mut self, range: &Range<u64>, point: &M) {
-        self.uses
-            .insert(range.clone(), PendingUses::after(Some(point.clone())));
-        self.sweep();
-    }
-
-    pub fn migrated(&mut self, range: &Range<u64>, to: Location, point: &M) {
-        self.change(range, |uses| {
-            // The replica was evicted since the earlier migration. That may still be reading its
-            // source, so a later write must go on waiting for it.
-            if let Some(at) = uses.arrivals.iter().position(|(earlier, _)| *earlier == to) {
-                uses.readers.add(&uses.arrivals.swap_remove(at).1);
-            }
-            uses.arrivals.push((to, point.clone()));
+    pub fn before_read(&self, region: &Region, at: Location, awaited: &mut WaitSet<M>) {
+        self.uses.for_each(region, |uses| {
+            let points = uses.writer.iter().chain(uses.arrival(at));
+            points.for_each(|point| awaited.add(point));
         });
     }
 
-    fn change(&mut self, range: &Range<u64>, change: impl Fn(&mut PendingUses<M>)) {
-        let used = self
-            .uses
-            .overlapping(range)
-            .map(|(part, uses)| (clip(part, range), uses.clone()));
-        let unused = self
-            .uses
-            .gaps(range)
-            .map(|gap| (gap, PendingUses::after(None)));
-        for (part, mut uses) in used.chain(unused).collect::<SmallVec<[_; 2]>>() {
-            change(&mut uses);
-            self.uses.insert(part, uses);
-        }
-        self.sweep();
+    pub fn before_write(&self, region: &Region, awaited: &mut WaitSet<M>) {
+        self.uses.for_each(region, |uses| {
+            uses.all().for_each(|point| awaited.add(point))
+        });
     }
 
-    fn sweep(&mut self) {
-        if self.uses.len() > self.sweep_at {
-            let all = std::mem::take(&mut self.uses).into_iter();
-            self.uses = all
-                .filter(|(_, uses)| !uses.all().all(M::is_known_done))
-                .collect();
-            self.sweep_at = self.uses.len() * 2 + SWEEP_SLACK;
+    /// The part of a region that no migration is still bringing to a location.
+    pub fn arrived(&self, region: &Region, at: Location) -> Region {
+        self.uses
+            .select(region, |uses| uses.arrival(at).is_none_or(M::is_known_done))
+    }
+
+    pub fn has_arrived(&self, region: &Region, at: Location) -> bool {
+        let is_coming =
+            |uses: &PendingUses<M>| uses.arrival(at).is_some_and(|point| !point.is_known_done());
+        self.uses.select(region, is_coming).is_empty()
+    }
+
+    pub fn read(&mut self, region: &Region, point: &M) {
+        self.change(region, |mut uses| {
+            uses.readers.add(point);
+            uses
+        });
+    }
+
+    pub fn written(&mut self, region: &Region, point: &M) {
+        self.change(region, |_| PendingUses::after(Some(point.clone())));
+    }
+
+    /// Bytes come to a copy only once between two writes.
+    pub fn migrated(&mut self, region: &Region, to: Location, point: &M) {
+        self.change(region, |mut uses| {
+            uses.arrivals.push((to, point.clone()));
+            uses
+        });
+    }
+
+    fn change(&mut self, region: &Region, change: impl Fn(PendingUses<M>) -> PendingUses<M>) {
+        self.uses.update(region, |uses, is_in| match is_in {
+            true => change(uses.unfinished()),
+            false => uses.unfinished(),
+        });
+        if self.uses.run_count() > self.sweep_at {
+            self.uses
+                .update(&Region::linear(self.extent.clone()), |uses, _| {
+                    uses.unfinished()
+                });
+            self.sweep_at = self.uses.run_count() * 2 + SWEEP_SLACK;
         }
     }
 }
@@ -140,6 +153,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::managed::location::ReplicaId;
     use crate::testing::seeded;
 
     /// Each use is on a timeline of its own. Number 0 is past.
@@ -172,7 +186,7 @@ mod tests {
         #![proptest_config(seeded())]
         #[test]
         fn a_use_waits_for_exactly_its_conflicts(steps in prop::collection::vec((0..32_u64, 1..12_u64, any::<bool>()), 1..40)) {
-            let mut hazards = Hazards::new();
+            let mut hazards = Hazards::new(0..10_000);
             // For each byte, its last write and the reads since.
             let mut model: Vec<Vec<(u64, bool)>> = vec![Vec::new(); 44];
             for (timeline, (start, size, writes)) in (0..).zip(steps) {
@@ -182,12 +196,12 @@ mod tests {
                 expected.sort_unstable();
                 expected.dedup();
                 if writes {
-                    prop_assert_eq!(timelines(|awaited| hazards.before_write(&range, awaited)), expected);
-                    hazards.written(&range, &Step(timeline, 1));
+                    prop_assert_eq!(timelines(|awaited| hazards.before_write(&Region::linear(range.clone()), awaited)), expected);
+                    hazards.written(&Region::linear(range.clone()), &Step(timeline, 1));
                     bytes.iter_mut().for_each(Vec::clear);
                 } else {
-                    prop_assert_eq!(timelines(|awaited| hazards.before_read(&range, Location::Host, awaited)), expected);
-                    hazards.read(&range, &Step(timeline, 1));
+                    prop_assert_eq!(timelines(|awaited| hazards.before_read(&Region::linear(range.clone()), Location::Host, awaited)), expected);
+                    hazards.read(&Region::linear(range.clone()), &Step(timeline, 1));
                 }
                 bytes.iter_mut().for_each(|uses| uses.push((timeline, writes)));
             }
@@ -196,26 +210,35 @@ mod tests {
 
     #[test]
     fn a_migration_holds_up_writes_and_the_reads_that_share_it() {
-        let (mut hazards, device) = (Hazards::new(), Location::Device(0));
-        hazards.migrated(&(0..8), device, &Step(1, 1));
-        hazards.migrated(&(0..8), device, &Step(2, 1));
+        let (mut hazards, device) = (
+            Hazards::new(0..10_000),
+            Location::Replica(ReplicaId::new(0, &(0..8), 1)),
+        );
+        hazards.read(&Region::linear(0..8), &Step(1, 1));
+        hazards.migrated(&Region::linear(0..8), device, &Step(2, 1));
         assert_eq!(
-            timelines(|awaited| hazards.before_read(&(4..5), device, awaited)),
+            timelines(|awaited| hazards.before_read(&Region::linear(4..5), device, awaited)),
             [2]
         );
         assert!(
-            timelines(|awaited| hazards.before_read(&(4..5), Location::Host, awaited)).is_empty()
+            timelines(|awaited| hazards.before_read(
+                &Region::linear(4..5),
+                Location::Host,
+                awaited
+            ))
+            .is_empty()
         );
         assert_eq!(
-            timelines(|awaited| hazards.before_write(&(4..5), awaited)),
+            timelines(|awaited| hazards.before_write(&Region::linear(4..5), awaited)),
             [1, 2]
         );
     }
 
     #[test]
     fn finished_uses_do_not_pile_up() {
-        let mut hazards = Hazards::new();
-        (0..10_000).for_each(|byte| hazards.written(&(byte..byte + 1), &Step(byte, 0)));
-        assert!(hazards.uses.len() <= SWEEP_SLACK);
+        let mut hazards = Hazards::new(0..10_000);
+        (0..10_000)
+            .for_each(|byte| hazards.written(&Region::linear(byte..byte + 1), &Step(byte, 0)));
+        assert!(hazards.uses.run_count() <= SWEEP_SLACK + 3);
     }
 }

@@ -1,108 +1,88 @@
-//! Ordering an operation's uses of managed memory, and moving the bytes that they find stale.
+//! Moving stale bytes from one copy of an allocation to another.
 
-use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::access::Access;
-use super::table::ManagedTable;
-use super::validity::{Location, Migration};
+use super::ManagedMemory;
+use super::allocation::AllocationState;
+use super::location::Location;
+use super::validity::Migration;
 use crate::error::Result;
-use crate::stream::{EnqueueGuard, StreamPoint, WaitSet};
-use crate::transfer::CopyOp;
+use crate::stream::{EnqueueGuard, WaitSet};
+use crate::transfer::{CopyOp, CopySource, Endpoint};
 
-/// One range of a managed allocation, as an operation uses it.
-pub struct RangeUse {
-    /// The allocation's pointer.
-    pub base: u64,
-    /// Offsets from `base`. It is not empty.
-    pub range: Range<u64>,
-    pub access: Access,
-    /// The copy that the operation touches.
-    pub location: Location,
-}
-
-impl ManagedTable {
-    /// Enqueues the migrations and waits that must come before an operation. If the operation is
-    /// then refused, these have changed no contents. `cause` is for the trace.
-    pub fn enqueue_prerequisites(
-        &mut self,
+impl ManagedMemory {
+    /// Enqueues all of the migrations or none, records them, and tells how many bytes move. `cause`
+    /// is for the trace.
+    pub(super) fn migrate(
+        &self,
         guard: &mut EnqueueGuard,
-        uses: &[RangeUse],
+        state: &mut AllocationState,
+        migrations: &[Migration],
+        to: Location,
         cause: &'static str,
-    ) -> Result<()> {
-        for used in uses.iter().filter(|used| used.access.reads()) {
-            self.enqueue_migrations(guard, used, cause)?;
-        }
-        let mut awaited = WaitSet::default();
-        for used in uses {
-            let hazards = &self.get(used.base).hazards;
-            match used.access.writes() {
-                true => hazards.before_write(&used.range, &mut awaited),
-                false => hazards.before_read(&used.range, used.location, &mut awaited),
-            }
-        }
-        guard.wait_for_all(&awaited);
-        Ok(())
-    }
-
-    /// Makes a use's range valid at its location.
-    fn enqueue_migrations(
-        &mut self,
-        guard: &mut EnqueueGuard,
-        used: &RangeUse,
-        cause: &'static str,
-    ) -> Result<()> {
-        let (allocation, to) = (self.get_mut(used.base), used.location);
-        let migrations = allocation.validity.plan(&used.range, to, |range, from| {
-            allocation.hazards.has_arrived(range, from)
-        });
-        if migrations.is_empty() {
-            return Ok(());
-        }
+    ) -> Result<u64> {
         // All waits come first, so that small migrations can share a gather table.
         let mut awaited = WaitSet::default();
-        for Migration { range, from } in &migrations {
-            allocation.hazards.before_read(range, *from, &mut awaited);
+        for Migration { region, from } in migrations {
+            state.hazards.before_read(region, *from, &mut awaited);
         }
         guard.wait_for_all(&awaited);
-        guard.all_or_none(|guard| {
-            migrations.iter().try_for_each(|Migration { range, from }| {
-                let (dst, src) = (
-                    allocation.segment(to, range),
-                    allocation.segment(*from, range),
-                );
-                let (dst, src) = dst.copy_places(&src);
-                // SAFETY: the range lies in both copies, which `note_user` below keeps until the
-                // op is done.
-                let mut op = unsafe { CopyOp::linear(dst, src, range.end - range.start) };
-                op.cause = Some(cause);
-                guard.push(&op)
-            })
+        let sizes: Vec<u64> = guard.all_or_none(|guard| {
+            // SAFETY: `note_user` below keeps both copies until the ops are done.
+            let push = |migration| unsafe { push_ops(guard, state, migration, to, cause) };
+            migrations.iter().map(push).collect::<Result<_>>()
         })?;
 
         let point = guard.point();
-        allocation.note_user(to, &point);
-        for Migration { range, from } in &migrations {
-            allocation.note_user(*from, &point);
-            allocation.validity.copied(range, to);
-            allocation.hazards.migrated(range, to, &point);
+        state.note_user(to, &point);
+        for (Migration { region, from }, &bytes) in migrations.iter().zip(&sizes) {
+            state.note_user(*from, &point);
+            state.validity.copied(region, to);
+            state.hazards.migrated(region, to, &point);
+            self.count_migration(from.device(), to.device(), bytes);
         }
-        for Migration { range, from } in migrations {
-            self.count_migration(from, to, range.end - range.start);
-        }
-        Ok(())
+        Ok(sizes.iter().sum())
     }
 
-    /// Records that the operation which ends at `point` has these uses.
-    pub fn record_uses(&mut self, uses: &[RangeUse], point: &StreamPoint) {
-        for used in uses {
-            let allocation = self.get_mut(used.base);
-            allocation.note_user(used.location, point);
-            if used.access.writes() {
-                allocation.validity.written(&used.range, used.location);
-                allocation.hazards.written(&used.range, point);
-            } else {
-                allocation.hazards.read(&used.range, point);
-            }
+    /// What goes from one window of a device to another is valid on that device already.
+    fn count_migration(&self, from: Option<usize>, to: Option<usize>, bytes: u64) {
+        if from != to {
+            self.bytes_migrated.fetch_add(bytes, Relaxed);
+            from.map(|from| self.devices[from].migrated_out.fetch_add(bytes, Relaxed));
+            to.map(|to| self.devices[to].migrated_in.fetch_add(bytes, Relaxed));
         }
     }
+}
+
+/// Tells how many bytes the ops move.
+///
+/// # Safety
+/// Both copies are kept until the ops are done.
+unsafe fn push_ops(
+    guard: &mut EnqueueGuard,
+    state: &AllocationState,
+    Migration { region, from }: &Migration,
+    to: Location,
+    cause: &'static str,
+) -> Result<u64> {
+    let (bounds, mut bytes) = (region.bounds(), 0);
+    let mut start = bounds.start;
+    while start < bounds.end {
+        let [dst, src] =
+            [to, *from].map(|copy| state.segments(copy, &(start..bounds.end)).swap_remove(0));
+        let (end, (dst, src)) = (start + dst.size.min(src.size), dst.copy_places(&src));
+        for (at, volume) in region.volumes(&(start..end)) {
+            let [dst, src] = [dst, src].map(|place| Endpoint {
+                place: place.advanced(at.pointer - start),
+                pitch: at.pitch,
+            });
+            // SAFETY: the volume lies in a segment of each copy, which the caller keeps.
+            let mut op = unsafe { CopyOp::new(dst, CopySource::Memory(src), volume) };
+            op.cause = Some(cause);
+            guard.push(&op)?;
+            bytes += volume.bytes();
+        }
+        start = end;
+    }
+    Ok(bytes)
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::ManagedMemory;
 use super::access::Access;
-use super::guard::ReplicaNeed;
-use super::validity::Location;
+use super::placement::ReplicaNeed;
+use super::spans::{ManagedSpan, SpanTarget};
+use super::strided::Region;
 use crate::error::Result;
 use crate::stream::{Stream, WaitUntil};
 
@@ -18,21 +19,7 @@ impl ManagedMemory {
         size: u64,
         device: Option<usize>,
     ) -> Result<()> {
-        let Some(base) = self.find(pointer, size)? else {
-            return Ok(());
-        };
-        let Some(device) = device else {
-            return self.hand_to_host(stream, pointer, size, Access::Read, "prefetch");
-        };
-        let mut guard = self.begin(stream, device, vec![base], ReplicaNeed::Required)?;
-        // It may have been freed while `begin` waited.
-        let Some(base) = self.find(pointer, size)? else {
-            return Ok(());
-        };
-        guard.use_range(base, pointer, size, Access::Read);
-        guard
-            .commit_migrations("prefetch")?
-            .end_call(WaitUntil::Enqueued)
+        self.bring(stream, pointer, size, device, Access::Read, "prefetch")
     }
 
     /// Lets the host touch a managed range as `access` says, once the stream gets there.
@@ -43,27 +30,33 @@ impl ManagedMemory {
         size: u64,
         access: Access,
     ) -> Result<()> {
-        self.hand_to_host(stream, pointer, size, access, "acquire")
+        self.bring(stream, pointer, size, None, access, "acquire")
     }
 
-    /// The host's access is recorded as a use at this point of the stream.
-    fn hand_to_host(
+    fn bring(
         &self,
         stream: &Arc<Stream>,
         pointer: u64,
         size: u64,
+        device: Option<usize>,
         access: Access,
         cause: &'static str,
     ) -> Result<()> {
-        let mut guard = self.begin(stream, stream.device, Vec::new(), ReplicaNeed::Optional)?;
         let Some(base) = self.find(pointer, size)? else {
             return Ok(());
         };
-        guard.add_use(base, pointer, size, access, Location::Host);
-        let guard = guard.commit(cause, |guard| {
-            guard.end_submission();
-            Ok(())
-        })?;
-        guard.end_call(WaitUntil::Enqueued)
+        let span = ManagedSpan {
+            base,
+            pointers: pointer..pointer + size,
+            target: device.map_or(SpanTarget::Host, |_| SpanTarget::Device),
+        };
+        let spans = self.find_spans(device.unwrap_or(stream.device), [span])?;
+        let mut guard = spans.begin(stream, ReplicaNeed::Required)?;
+        guard.add_use(0, Region::linear(pointer..pointer + size), access);
+        let guard = match device {
+            Some(_) => guard.commit_migrations(cause),
+            None => guard.commit_for_host(cause),
+        };
+        guard?.end_call(WaitUntil::Enqueued)
     }
 }

@@ -1,146 +1,180 @@
-//! Where each byte is valid. Neighbours in the same state are one entry. Pure.
+//! Which bytes are valid in each copy of an allocation. Pure.
+//!
+//! Each copy has a map of its own, so a read of valid bytes costs the same however scattered the
+//! bytes of the other copies are.
 
 #![forbid(unsafe_code)]
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
-use rangemap::RangeMap;
 use smallvec::SmallVec;
-use vkferry_abi::VKF_MAX_DEVICES;
 
 use super::clip;
+use super::location::{Location, ReplicaId, ReplicaMap};
+use super::strided::{Region, StridedMap};
 
-/// One of the copies of a managed allocation: the host's, or a device's replica.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    Host,
-    Device(usize),
-}
-
-/// A set of locations, as bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LocationSet(u64);
-
-/// A range of stale bytes, and the location to copy them from.
-#[derive(Clone, Debug, PartialEq)]
+/// Stale bytes, and the copy to take them from.
 pub struct Migration {
-    pub range: Range<u64>,
+    pub region: Region,
     pub from: Location,
 }
 
-/// For each offset of an allocation, the locations that hold its current value.
-pub struct Validity(RangeMap<u64, LocationSet>);
-
-impl LocationSet {
-    fn only(location: Location) -> Self {
-        Self(match location {
-            Location::Host => 1 << VKF_MAX_DEVICES,
-            Location::Device(device) => 1 << device,
-        })
-    }
-
-    pub fn contains(self, location: Location) -> bool {
-        self.0 & Self::only(location).0 != 0
-    }
-
-    /// A bit for each device.
-    pub fn devices(self) -> u64 {
-        self.0 & !Self::only(Location::Host).0
-    }
-
-    /// Cheapest first: the host is one hop from everywhere, and a device two from another.
-    pub fn iter(self) -> impl Iterator<Item = Location> + Clone {
-        let devices = (0..VKF_MAX_DEVICES as usize).map(Location::Device);
-        std::iter::once(Location::Host)
-            .chain(devices)
-            .filter(move |&location| self.contains(location))
-    }
+/// For each copy of an allocation, whether it has the current value of each of its bytes.
+pub struct Validity {
+    host: StridedMap<bool>,
+    replicas: ReplicaMap<StridedMap<bool>>,
 }
 
 impl Validity {
     /// A new allocation belongs to the host.
-    pub fn new(size: u64) -> Self {
-        Self(RangeMap::from_iter([(
-            0..size,
-            LocationSet::only(Location::Host),
-        )]))
+    pub fn new(extent: Range<u64>) -> Self {
+        Self {
+            host: StridedMap::new(extent, true),
+            replicas: ReplicaMap::default(),
+        }
     }
 
-    fn parts(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, LocationSet)> {
-        self.0
-            .overlapping(range.clone())
-            .map(move |(part, holders)| (clip(part, range), *holders))
+    pub fn add_replica(&mut self, id: ReplicaId) {
+        self.replicas.insert(id, StridedMap::new(id.range(), false));
     }
 
-    /// The migrations that make a range valid at `to`. A source for which `is_ready` holds is
-    /// preferred.
+    /// For a replica that has no bytes which are `only_in` it.
+    pub fn remove_replica(&mut self, id: ReplicaId) {
+        self.replicas.remove(id);
+    }
+
+    fn of(&self, location: Location) -> &StridedMap<bool> {
+        match location {
+            Location::Host => &self.host,
+            Location::Replica(id) => self.replicas.get(id).expect("the replica exists"),
+        }
+    }
+
+    fn of_mut(&mut self, location: Location) -> &mut StridedMap<bool> {
+        match location {
+            Location::Host => &mut self.host,
+            Location::Replica(id) => self.replicas.get_mut(id).expect("the replica exists"),
+        }
+    }
+
+    /// The host, and the replicas that have room for a part of a range.
+    fn copies(&self, range: &Range<u64>) -> impl Iterator<Item = Location> + use<'_> {
+        let replicas = self.replicas.overlapping(range);
+        std::iter::once(Location::Host).chain(replicas.map(|(id, _)| Location::Replica(id)))
+    }
+
+    /// The migrations that make a region valid at `to`. `ready` gives the part of some bytes that
+    /// can be read from a copy without waiting for another migration, and such a copy is preferred.
     pub fn plan(
         &self,
-        range: &Range<u64>,
+        region: &Region,
         to: Location,
-        is_ready: impl Fn(&Range<u64>, Location) -> bool,
+        ready: impl Fn(&Region, Location) -> Region,
     ) -> Vec<Migration> {
-        let mut migrations: Vec<Migration> = Vec::new();
-        for (range, holders) in self
-            .parts(range)
-            .filter(|(_, holders)| !holders.contains(to))
-        {
-            let ready = holders.iter().find(|&from| is_ready(&range, from));
-            let from = ready
-                .or(holders.iter().next())
-                .expect("every byte is valid somewhere");
-            match migrations.last_mut() {
-                Some(last) if last.from == from && last.range.end == range.start => {
-                    last.range.end = range.end
+        let stale = self.of(to).select(region, |is_valid| !is_valid);
+        if stale.is_empty() {
+            return Vec::new();
+        }
+        let (bounds, mut migrations) = (stale.bounds(), Vec::new());
+        let mut open = StridedMap::new(bounds.clone(), false);
+        open.set(&stale, true);
+        // The host is one hop from every device, and a device two from another.
+        let mut sources: Vec<_> = self.copies(&bounds).filter(|&from| from != to).collect();
+        sources.sort_by_key(|&from| match from {
+            Location::Replica(id) if from.device() == to.device() => (0, Reverse(id.serial)),
+            Location::Host => (1, Reverse(0)),
+            Location::Replica(id) => (2, Reverse(id.serial)),
+        });
+        for only_ready in [true, false] {
+            for &from in &sources {
+                let range = match from {
+                    Location::Host => bounds.clone(),
+                    Location::Replica(id) => clip(&id.range(), &bounds),
+                };
+                let wanted = open.select(&Region::linear(range), |&is_open| is_open);
+                let mut region = self.of(from).select(&wanted, |&is_valid| is_valid);
+                if only_ready {
+                    region = ready(&region, from);
                 }
-                _ => migrations.push(Migration { range, from }),
+                if !region.is_empty() {
+                    open.set(&region, false);
+                    migrations.push(Migration { region, from });
+                }
             }
         }
+        debug_assert!(
+            open.find(&bounds, &true).is_none(),
+            "a byte is valid nowhere"
+        );
         migrations
     }
 
-    pub fn copied(&mut self, range: &Range<u64>, to: Location) {
-        self.change(range, |holders| holders | LocationSet::only(to).0);
+    pub fn copied(&mut self, region: &Region, to: Location) {
+        self.of_mut(to).set(region, true);
     }
 
-    pub fn written(&mut self, range: &Range<u64>, at: Location) {
-        self.0.insert(range.clone(), LocationSet::only(at));
-    }
-
-    /// The bytes that would be lost with a location's copy.
-    pub fn only_at(&self, location: Location) -> impl Iterator<Item = Range<u64>> {
-        self.0
-            .iter()
-            .filter(move |(_, holders)| **holders == LocationSet::only(location))
-            .map(|(part, _)| part.clone())
-    }
-
-    /// Drops a location's copy, which has no bytes that are `only_at` it.
-    pub fn forget(&mut self, location: Location) {
-        self.change(&(0..u64::MAX), |holders| {
-            holders & !LocationSet::only(location).0
-        });
-    }
-
-    fn change(&mut self, range: &Range<u64>, change: impl Fn(u64) -> u64) {
-        for (part, holders) in self.parts(range).collect::<SmallVec<[_; 4]>>() {
-            self.0.insert(part, LocationSet(change(holders.0)));
+    pub fn written(&mut self, region: &Region, at: Location) {
+        for copy in self.copies(&region.bounds()).collect::<SmallVec<[_; 4]>>() {
+            self.of_mut(copy).set(region, copy == at);
         }
     }
 
-    /// The locations that hold every byte of a range.
-    pub fn holders(&self, range: &Range<u64>) -> LocationSet {
-        LocationSet(
-            self.parts(range)
-                .fold(u64::MAX, |common, (_, holders)| common & holders.0),
-        )
+    /// The bytes that would be lost with a replica.
+    pub fn only_in(&self, id: ReplicaId) -> Region {
+        let (all, own) = (Region::linear(id.range()), Location::Replica(id));
+        let valid = self.of(own).select(&all, |&is_valid| is_valid);
+        let off_host = self.host.select(&valid, |is_valid| !is_valid);
+        if off_host.is_empty() {
+            return off_host;
+        }
+        let mut dirty = StridedMap::new(id.range(), false);
+        dirty.set(&off_host, true);
+        for (other, map) in self.replicas.overlapping(&off_host.bounds()) {
+            if other != id {
+                dirty.set(&map.select(&all, |&is_valid| is_valid), false);
+            }
+        }
+        dirty.select(&all, |&is_dirty| is_dirty)
     }
 
-    /// How many leading bytes of a range have the same holders.
-    pub fn uniform_size(&self, range: &Range<u64>) -> u64 {
-        self.parts(range)
-            .next()
-            .map_or(0, |(part, _)| part.end - part.start)
+    /// The copies that hold every byte of a region, the host's first.
+    pub fn holders(&self, region: &Region) -> impl Iterator<Item = Location> {
+        let bounds = region.bounds();
+        self.copies(&bounds).filter(move |&copy| {
+            !matches!(copy, Location::Replica(id) if !id.contains(&bounds))
+                && self
+                    .of(copy)
+                    .select(region, |is_valid| !is_valid)
+                    .is_empty()
+        })
+    }
+
+    /// Whether a device, or else the host, holds the first byte of a range, and the first byte for
+    /// which that differs.
+    pub fn leading_run(&self, range: &Range<u64>, device: Option<usize>) -> (bool, u64) {
+        let maps = |range: &Range<u64>| {
+            let replicas = self.replicas.overlapping(range);
+            let replicas = replicas.filter(move |(id, _)| Some(id.device()) == device);
+            let host = device.is_none().then_some((u64::MAX, &self.host));
+            replicas.map(|(id, map)| (id.range().end, map)).chain(host)
+        };
+        let mut end = range.start;
+        while end < range.end {
+            let valid_until = |(room, map): (u64, &StridedMap<bool>)| {
+                map.find(&(end..range.end), &false)
+                    .unwrap_or(room.min(range.end))
+            };
+            match maps(&(end..end + 1)).map(valid_until).max() {
+                Some(until) if until > end => end = until,
+                _ => break,
+            }
+        }
+        if end > range.start {
+            return (true, end);
+        }
+        let firsts = maps(range).filter_map(|(_, map)| map.find(range, &true));
+        (false, firsts.min().unwrap_or(range.end))
     }
 }
 
@@ -152,70 +186,79 @@ mod tests {
     use crate::testing::seeded;
 
     const SIZE: u64 = 48;
-    const LOCATIONS: [Location; 4] = [
-        Location::Host,
-        Location::Device(0),
-        Location::Device(1),
-        Location::Device(31),
-    ];
 
-    /// Each location's version of each byte, and the latest version.
+    /// Each copy's version of each byte, and the latest version.
     struct Model {
         validity: Validity,
-        versions: [[u32; SIZE as usize]; 4],
+        copies: Vec<(Location, [u32; SIZE as usize])>,
         latest: [u32; SIZE as usize],
     }
 
     impl Model {
-        fn fetch(&mut self, range: &Range<u64>, to: usize) {
-            for Migration { range, from } in self
-                .validity
-                .plan(range, LOCATIONS[to], |_, from| from != LOCATIONS[1])
-            {
-                let from = LOCATIONS.iter().position(|&known| known == from).unwrap();
-                for byte in range.start as usize..range.end as usize {
+        fn run(&mut self, migrations: Vec<Migration>, to: usize) {
+            for Migration { region, from } in migrations {
+                let source = self.copies.iter().find(|copy| copy.0 == from).unwrap().1;
+                for byte in region.rows().flatten().map(|byte| byte as usize) {
                     assert_ne!(
-                        self.versions[to][byte], self.latest[byte],
+                        self.copies[to].1[byte], self.latest[byte],
                         "a valid byte moves"
                     );
-                    self.versions[to][byte] = self.versions[from][byte];
+                    self.copies[to].1[byte] = source[byte];
                 }
-                self.validity.copied(&range, LOCATIONS[to]);
+                self.validity.copied(&region, self.copies[to].0);
             }
-            assert!(self.validity.holders(range).contains(LOCATIONS[to]));
+        }
+
+        fn holds(&self, device: Option<usize>, byte: u64) -> bool {
+            let mut copies = self.copies.iter().filter(|copy| copy.0.device() == device);
+            copies.any(|copy| copy.1[byte as usize] == self.latest[byte as usize])
         }
     }
 
     proptest! {
         #![proptest_config(seeded())]
         #[test]
-        fn exactly_the_stale_bytes_move(steps in prop::collection::vec((0..5, 0..SIZE, 1..SIZE, 0..4_usize), 1..60)) {
-            let mut versions = [[0; SIZE as usize]; 4];
-            versions[0].fill(1);
-            let mut model = Model { validity: Validity::new(SIZE), versions, latest: versions[0] };
-            for (version, (action, start, size, at)) in (2..).zip(steps) {
-                let range = start..SIZE.min(start + size);
-                match action {
-                    0 | 1 => {
-                        model.validity.written(&range, LOCATIONS[at]);
-                        range.for_each(|byte| (model.versions[at][byte as usize], model.latest[byte as usize]) = (version, version));
+        fn exactly_the_stale_bytes_move(steps in prop::collection::vec((0..7, 0..SIZE, 1..SIZE, 0..99_usize), 1..80)) {
+            let latest = [1; SIZE as usize];
+            let mut model = Model { validity: Validity::new(0..SIZE), copies: vec![(Location::Host, latest)], latest };
+            for (version, (action, start, size, choice)) in (2..).zip(steps) {
+                let (at, asked) = (choice % model.copies.len(), start..SIZE.min(start + size));
+                let location = model.copies[at].0;
+                let range = match location {
+                    Location::Host => asked.clone(),
+                    Location::Replica(id) => clip(&asked, &id.range()),
+                };
+                let region = Region::linear(range.clone());
+                match (action, location) {
+                    (0 | 1, _) => {
+                        let id = ReplicaId::new([0, 0, 31][choice % 3], &asked, version.into());
+                        model.validity.add_replica(id);
+                        model.copies.push((Location::Replica(id), [0; SIZE as usize]));
                     }
-                    2 if at > 0 => {
-                        for dirty in model.validity.only_at(LOCATIONS[at]).collect::<Vec<_>>() {
-                            model.fetch(&dirty, 0);
-                        }
-                        model.validity.forget(LOCATIONS[at]);
-                        model.versions[at].fill(0);
+                    (2, Location::Replica(id)) => {
+                        let region = model.validity.only_in(id);
+                        model.run(vec![Migration { region, from: location }], 0);
+                        model.validity.remove_replica(id);
+                        model.copies.remove(at);
                     }
-                    _ => model.fetch(&range, at),
+                    _ if range.is_empty() => {}
+                    (3 | 4, _) => {
+                        model.validity.written(&region, location);
+                        range.for_each(|byte| (model.copies[at].1[byte as usize], model.latest[byte as usize]) = (version, version));
+                    }
+                    _ => {
+                        let ready = |region: &Region, from: Location| from.device().map(|_| region.clone()).unwrap_or_default();
+                        model.run(model.validity.plan(&region, location, ready), at);
+                        prop_assert!(model.validity.holders(&region).any(|holder| holder == location));
+                    }
                 }
-                let current = |byte: usize| model.versions.map(|copy| copy[byte] == model.latest[byte]);
-                for byte in 0..SIZE {
-                    let holders = model.validity.holders(&(byte..byte + 1));
-                    prop_assert_eq!(LOCATIONS.map(|at| holders.contains(at)), current(byte as usize));
+                let places = [None, Some(0), Some(31)];
+                prop_assert!((0..SIZE).all(|byte| places.iter().any(|&place| model.holds(place, byte))));
+                for place in places {
+                    let first = model.holds(place, start);
+                    let end = asked.clone().find(|&byte| model.holds(place, byte) != first);
+                    prop_assert_eq!(model.validity.leading_run(&asked, place), (first, end.unwrap_or(asked.end)));
                 }
-                let changes = (1..SIZE as usize).filter(|&byte| current(byte) != current(byte - 1)).count();
-                prop_assert_eq!(model.validity.0.len(), changes + 1);
             }
         }
     }

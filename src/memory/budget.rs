@@ -15,7 +15,11 @@ pub struct PeakCounter {
 impl PeakCounter {
     #[inline]
     pub fn add(&self, bytes: u64) {
-        let level = self.level.fetch_add(bytes, Relaxed) + bytes;
+        self.note_peak(self.level.fetch_add(bytes, Relaxed) + bytes);
+    }
+
+    #[inline]
+    fn note_peak(&self, level: u64) {
         if level > self.peak.load(Relaxed) {
             self.peak.fetch_max(level, Relaxed);
         }
@@ -43,7 +47,7 @@ impl PeakCounter {
 pub struct Budget {
     device: usize,
     pub limit: u64,
-    used: AtomicU64,
+    pub used: PeakCounter,
 }
 
 /// A part of a budget, given back on drop.
@@ -51,33 +55,31 @@ pub struct BudgetCharge(Arc<Budget>, u64);
 
 impl Budget {
     pub fn new(device: usize, limit: u64) -> Arc<Self> {
-        let used = AtomicU64::new(0);
         Arc::new(Self {
             device,
             limit,
-            used,
+            used: PeakCounter::default(),
         })
     }
 
-    pub fn used(&self) -> u64 {
-        self.used.load(Relaxed)
+    /// The bytes that may still be taken.
+    pub fn spare(&self) -> u64 {
+        self.limit - self.used.level()
     }
 
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Result<BudgetCharge> {
         let within = |used: u64| Some(used + bytes).filter(|&sum| sum <= self.limit);
-        match self.used.fetch_update(Relaxed, Relaxed, within) {
-            Ok(_) => Ok(BudgetCharge(self.clone(), bytes)),
-            Err(used) => Err(out_of_memory!(
-                "{used} of device {}'s {} bytes are taken",
-                self.device,
-                self.limit
-            )),
-        }
+        let Ok(before) = self.used.level.fetch_update(Relaxed, Relaxed, within) else {
+            let device = self.device;
+            return Err(out_of_memory!("device {device} is too full"));
+        };
+        self.used.note_peak(before + bytes);
+        Ok(BudgetCharge(self.clone(), bytes))
     }
 }
 
 impl Drop for BudgetCharge {
     fn drop(&mut self) {
-        self.0.used.fetch_sub(self.1, Relaxed);
+        self.0.used.subtract(self.1);
     }
 }

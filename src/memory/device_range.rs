@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use super::map::{AddressMap, Allocation, Lookup, WeakAllocation};
+use super::map::{AddressMap, Chunk, Lookup, WeakAllocation};
 use super::registration::Registration;
+use super::request::MemoryKind;
 use crate::error::{Error, Result, invalid};
 use crate::vulkan::{Device, DeviceView};
 
@@ -12,8 +13,9 @@ use crate::vulkan::{Device, DeviceView};
 pub enum DeviceRange {
     /// Its first byte is at this view, for as long as its backing is live.
     Fixed(DeviceView, Backing),
-    /// Its address depends on the copy that the device has when the work is enqueued.
-    Managed(WeakAllocation),
+    /// It lies in the managed allocation with this pointer. Its address depends on the copy that
+    /// the device has when the work is enqueued.
+    Managed(u64),
 }
 
 /// What a range with a fixed address lies in.
@@ -69,10 +71,10 @@ impl DeviceRange {
         size: u64,
         write: bool,
     ) -> Result<Self> {
-        let segments = match map.find(pointer, size, write)? {
-            Lookup::Allocated(allocation) => {
-                return Self::of_allocation(allocation, device.position, pointer);
-            }
+        let of_allocation =
+            |chunk: &_, extent| Self::of_allocation(chunk, extent, device.position, pointer);
+        let segments = match map.find_with(pointer, size, write, of_allocation)? {
+            Lookup::Allocated(range) => return range,
             Lookup::Foreign(segments) => segments,
         };
         if let Some(pageable) = segments.iter().find(|segment| segment.pageable) {
@@ -96,11 +98,15 @@ impl DeviceRange {
         )))
     }
 
-    fn of_allocation(allocation: Allocation, device: usize, pointer: u64) -> Result<Self> {
-        if allocation.is_managed() {
-            return Ok(Self::Managed(allocation.downgrade()));
+    fn of_allocation(
+        chunk: &Arc<Chunk>,
+        extent: Range<u64>,
+        device: usize,
+        pointer: u64,
+    ) -> Result<Self> {
+        if chunk.class.kind == MemoryKind::Managed {
+            return Ok(Self::Managed(extent.start));
         }
-        let chunk = &allocation.chunk;
         let Some(view) = chunk.storage.view(device) else {
             return Err(invalid!(
                 "{pointer:#x} is {} memory of device {}, which kernels on device {device} cannot reach",
@@ -111,18 +117,16 @@ impl DeviceRange {
         let view = view.advanced(pointer - chunk.storage.pointer);
         Ok(Self::Fixed(
             view,
-            Backing::Allocation(allocation.downgrade()),
+            Backing::Allocation(WeakAllocation::new(chunk, extent)),
         ))
     }
 
     /// Whether its memory has not been freed or unregistered since it was resolved. It takes no
-    /// lock.
+    /// lock, and leaves managed memory to find that out itself.
     pub fn is_live(&self) -> bool {
         match self {
-            Self::Fixed(_, Backing::Nothing) => true,
-            Self::Fixed(_, Backing::Allocation(allocation)) | Self::Managed(allocation) => {
-                allocation.is_live()
-            }
+            Self::Fixed(_, Backing::Nothing) | Self::Managed(_) => true,
+            Self::Fixed(_, Backing::Allocation(allocation)) => allocation.is_live(),
             Self::Fixed(_, Backing::Registration(registration)) => registration
                 .upgrade()
                 .is_some_and(|registration| registration.is_registered()),

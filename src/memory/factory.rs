@@ -17,6 +17,8 @@ use crate::workers::Workers;
 const ADDRESS_ATTEMPTS: u32 = 24;
 /// The largest buffer that is kept only to make the driver offer other addresses.
 const MAX_OBSTACLE: u64 = 1 << 30;
+/// The host's copy of a managed allocation above the driver's limit is imported in such parts.
+const MAX_HOST_PART: u64 = 1 << 30;
 const FAULT_PIECE: u64 = 16 << 20;
 /// Tells the keys of a same-address replica from those of the host memory at its addresses.
 const REPLICA_KEY: u64 = 1 << 62;
@@ -44,6 +46,23 @@ impl StorageFactory {
         }
     }
 
+    /// The most bytes that can be contiguous on a device.
+    pub fn max_contiguous(&self, device: usize) -> u64 {
+        let (has_sparse, adapter) = (
+            self.devices[device].has(VKF_DEVICE_SPARSE),
+            self.devices[device].adapter,
+        );
+        let joined = if has_sparse {
+            adapter.sparse_address_space
+        } else {
+            0
+        };
+        adapter
+            .max_allocation_size
+            .max(joined)
+            .min(adapter.max_buffer_size)
+    }
+
     pub fn has_software_device(&self) -> bool {
         self.devices
             .iter()
@@ -52,7 +71,7 @@ impl StorageFactory {
 
     /// Storage for a pool. Managed memory with the same address on both sides may come with its
     /// replica, as in `Chunk`. Device memory that `is_transient`, as large stream-ordered blocks
-    /// are, is left unmapped, which makes it three times as quick to get.
+    /// and windows are, is left unmapped, which makes it three times as quick to get.
     pub fn make(
         &self,
         class: MemoryClass,
@@ -75,10 +94,7 @@ impl StorageFactory {
             MemoryKind::Upload => self
                 .upload(device, size, alignment)
                 .or_else(|_| self.host(class.device, size, alignment)),
-            // A host copy that no device reaches is only slower.
-            MemoryKind::Managed => self
-                .host(class.device, size, alignment)
-                .or_else(|_| own_pages(size)),
+            MemoryKind::Managed => self.host_copy(device, size, alignment),
         };
         Ok((storage?, None))
     }
@@ -94,6 +110,28 @@ impl StorageFactory {
             }
         }
         self.mapped_by_driver(device, Placement::Host, size, alignment)
+    }
+
+    /// The host's copy of managed memory. It is only slower if no device reaches it.
+    fn host_copy(&self, home: &Arc<Device>, size: u64, alignment: u64) -> Result<Storage> {
+        // A unified device can work in place only on memory that is one buffer.
+        let is_one = size <= home.adapter.max_allocation_size || home.has(VKF_DEVICE_UNIFIED);
+        if is_one && let Ok(storage) = self.host(home.position, size, alignment) {
+            return Ok(storage);
+        }
+        let mut storage = own_pages(size)?;
+        let step = MAX_HOST_PART.min(home.adapter.max_allocation_size) / HUGE_PAGE * HUGE_PAGE;
+        let can_pin = home.has(VKF_DEVICE_HOST_IMPORT) && check_host_size(home, size).is_ok();
+        if can_pin && (1..size).contains(&step) {
+            self.fault_in(home, &storage);
+            for offset in (0..size).step_by(step as usize) {
+                let mut part = Storage::on_host(storage.pointer + offset, step.min(size - offset));
+                // SAFETY: `storage` owns the pages, and drops its parts before them.
+                unsafe { self.import_everywhere(&mut part, 0) };
+                storage.parts.push(Arc::new(part));
+            }
+        }
+        Ok(storage)
     }
 
     fn imported_pages(&self, home: &Arc<Device>, size: u64) -> Result<Storage> {
@@ -126,12 +164,22 @@ impl StorageFactory {
     /// Imports storage into the devices that do not reach it yet; those that refuse will stage. It
     /// owns its pages, which begin `lead` bytes before it.
     fn import_elsewhere(&self, storage: &mut Storage, lead: u64) {
-        let (start, size) = (storage.pointer - lead, storage.size + lead);
+        let start = storage.pointer - lead;
         assert!(storage.mappings.iter().any(|pages| pages.start() == start));
+        // SAFETY: the storage owns the pages, and drops its buffers before them.
+        unsafe { self.import_everywhere(storage, lead) };
+    }
+
+    /// As `import_elsewhere`, for pages that the storage need not own.
+    ///
+    /// # Safety
+    /// They stay mapped for as long as work may use it.
+    unsafe fn import_everywhere(&self, storage: &mut Storage, lead: u64) {
+        let (start, size) = (storage.pointer - lead, storage.size + lead);
         for device in &self.devices {
             if device.has(VKF_DEVICE_HOST_IMPORT)
                 && storage.view(device.position).is_none()
-                // SAFETY: the storage owns the pages, and drops its buffers before them.
+                // SAFETY: by this function's contract.
                 && let Ok(buffer) = unsafe { Buffer::import(device, start, size) }
             {
                 storage.attach(buffer, lead);

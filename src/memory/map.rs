@@ -15,7 +15,7 @@ use super::{MemoryClass, MemoryKind, Occupancy, Registration, Segment, Storage};
 use crate::error::{Error, Result, failure, invalid, out_of_memory};
 use crate::invariants::Rank;
 use crate::os::areas;
-use crate::sync::RwLock;
+use crate::sync::{RwLock, ShardedLock};
 
 /// The device and managed chunks of every context in the process, as start and end. To other
 /// contexts they are neither pageable nor their own, and so are refused.
@@ -45,16 +45,16 @@ pub struct Allocation {
 /// meanwhile.
 pub struct WeakAllocation {
     chunk: Weak<Chunk>,
-    pub base: u64,
-    pub size: u64,
+    base: u64,
+    size: u64,
 }
 
 /// The consecutive segments of a range. Most ranges have one.
 pub type Segments = SmallVec<[Segment; 1]>;
 
 /// What a range of pointers turned out to be.
-pub enum Lookup {
-    Allocated(Allocation),
+pub enum Lookup<A = Allocation> {
+    Allocated(A),
     /// The caller's own memory, registered or not.
     Foreign(Segments),
 }
@@ -82,7 +82,7 @@ impl Eq for RegistrationStack {}
 
 /// A context's chunks and registrations, by address.
 pub struct AddressMap {
-    state: RwLock<MapState>,
+    state: ShardedLock<MapState>,
     access_checker: areas::AccessChecker,
 }
 
@@ -119,51 +119,52 @@ impl Chunk {
     }
 
     pub fn allocation_at(self: &Arc<Self>, pointer: u64) -> Result<Allocation> {
-        let start = self.storage.pointer;
-        let (offset, size) = self.occupancy.find(pointer - start).ok_or_else(|| {
+        Ok(Allocation::new(self, self.extent_around(pointer, 1)?))
+    }
+
+    /// The pointers of the allocation that holds all of a range.
+    fn extent_around(&self, pointer: u64, size: u64) -> Result<Range<u64>> {
+        let (start, kind) = (self.storage.pointer, self.class.kind.name());
+        let (offset, length) = self.occupancy.find(pointer - start).ok_or_else(|| {
             invalid!(
-                "{pointer:#x} is in no live allocation: it points at {} memory that was freed, or past the end of an allocation",
-                self.class.kind.name()
+                "{pointer:#x} is in no live allocation: it points at {kind} memory that was freed, or past the end of an allocation"
             )
         })?;
-        Ok(Allocation {
-            chunk: self.clone(),
-            base: start + offset,
-            size,
-        })
+        let base = start + offset;
+        if size > base + length - pointer {
+            return Err(failure!(
+                VKF_ERROR_OUT_OF_RANGE,
+                "{size} bytes at offset {} run past the end of the {length}-byte {kind} allocation at {base:#x}",
+                pointer - base
+            ));
+        }
+        Ok(base..base + length)
     }
 }
 
 impl Allocation {
+    fn new(chunk: &Arc<Chunk>, extent: Range<u64>) -> Self {
+        Self {
+            chunk: chunk.clone(),
+            base: extent.start,
+            size: extent.end - extent.start,
+        }
+    }
+
     pub fn is_managed(&self) -> bool {
         self.chunk.class.kind == MemoryKind::Managed
-    }
-
-    pub fn downgrade(&self) -> WeakAllocation {
-        WeakAllocation {
-            chunk: Arc::downgrade(&self.chunk),
-            base: self.base,
-            size: self.size,
-        }
-    }
-
-    /// Itself, if a range that starts in it also ends in it.
-    fn holding(self, pointer: u64, size: u64) -> Result<Self> {
-        if size <= self.base + self.size - pointer {
-            return Ok(self);
-        }
-        Err(failure!(
-            VKF_ERROR_OUT_OF_RANGE,
-            "{size} bytes at offset {} run past the end of the {}-byte {} allocation at {:#x}",
-            pointer - self.base,
-            self.size,
-            self.chunk.class.kind.name(),
-            self.base
-        ))
     }
 }
 
 impl WeakAllocation {
+    pub(super) fn new(chunk: &Arc<Chunk>, extent: Range<u64>) -> Self {
+        Self {
+            chunk: Arc::downgrade(chunk),
+            base: extent.start,
+            size: extent.end - extent.start,
+        }
+    }
+
     /// Whether its chunk still has an allocation of this size here.
     pub fn is_live(&self) -> bool {
         self.chunk.upgrade().is_some_and(|chunk| {
@@ -283,7 +284,7 @@ impl MapState {
 impl AddressMap {
     pub fn new() -> Self {
         Self {
-            state: RwLock::new(Rank::AddressMap, MapState::default()),
+            state: ShardedLock::new(Rank::AddressMap, MapState::default()),
             access_checker: areas::AccessChecker::default(),
         }
     }
@@ -327,16 +328,28 @@ impl AddressMap {
     /// Tells what a range is, without asking whether its pageable bytes are mapped. `size` is not
     /// 0.
     pub fn find(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
+        self.find_with(pointer, size, write, Allocation::new)
+    }
+
+    /// As `find`, with what `take` makes of an allocation's chunk and pointers. Counting a
+    /// reference to the chunk slows down other threads that use it.
+    pub fn find_with<A>(
+        &self,
+        pointer: u64,
+        size: u64,
+        write: bool,
+        take: impl FnOnce(&Arc<Chunk>, Range<u64>) -> A,
+    ) -> Result<Lookup<A>> {
         let state = self.state.read();
         match state.chunk_at(pointer) {
             Some(chunk) => {
-                let allocation = chunk.allocation_at(pointer)?.holding(pointer, size)?;
+                let extent = chunk.extent_around(pointer, size)?;
                 match write
                     .then(|| state.first_read_only(pointer..pointer + size))
                     .flatten()
                 {
                     Some(address) => Err(read_only_error(address)),
-                    None => Ok(Lookup::Allocated(allocation)),
+                    None => Ok(Lookup::Allocated(take(chunk, extent))),
                 }
             }
             None => Ok(Lookup::Foreign(

@@ -22,7 +22,7 @@ pub use device_range::DeviceRange;
 pub use factory::StorageFactory;
 pub use map::{AddressMap, Allocation, Chunk, Lookup, Segments};
 pub use occupancy::Occupancy;
-pub use pool::{Block, ChunkPlan, Fence, PendingSearch, Pool};
+pub use pool::{Block, ChunkPlan, PendingSearch, Pool, Shortfall};
 pub use registration::Registration;
 pub use request::{AllocationRequest, MemoryClass, MemoryKind};
 pub use storage::{Place, Segment, Storage};

@@ -1,34 +1,57 @@
 //! A pool: small blocks cut from slabs, large ones cached whole, and frees that wait for a fence.
 //! Pure: a chunk is any value with an address.
 
+mod dry_run;
+mod slab;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
-use offset_allocator::ext::min_allocator_size;
-use offset_allocator::{Allocation, Allocator};
+pub use dry_run::Shortfall;
 
-use super::occupancy::MAX_GRANULES;
+use slab::{Hole, Holes, Slab};
 
 const MAX_SLAB: u64 = 64 << 20;
-/// Slabs come in three tiers, for ever larger blocks. Each has its granule, the unit in which
-/// blocks are cut, and the sizes of its first and its largest slab.
-const TIERS: [(u64, u64, u64); 3] = [
-    (256, 2 << 20, 8 << 20),
-    (4 << 10, 8 << 20, MAX_SLAB),
-    (64 << 10, 32 << 20, MAX_SLAB),
+/// Blocks of very different sizes are kept in different slabs, until memory is short.
+const TIERS: [TierSizes; 3] = [
+    TierSizes {
+        granule: 256,
+        max_block: 64 << 10,
+        slab: 2 << 20..8 << 20,
+    },
+    TierSizes {
+        granule: 4 << 10,
+        max_block: 1 << 20,
+        slab: 8 << 20..MAX_SLAB,
+    },
+    TierSizes {
+        granule: 4 << 10,
+        max_block: 16 << 20,
+        slab: 32 << 20..MAX_SLAB,
+    },
 ];
-const COARSEST_GRANULE: u64 = TIERS[2].0;
+/// A slab takes at most this fraction of a pool's limit.
+const SLABS_PER_LIMIT: u64 = 16;
+/// How many holes are tried that are large enough only if they are aligned.
+const ALIGNMENT_TRIES: usize = 16;
+/// After this many requests of one size, a pool that holds a quarter of its limit passes over empty
+/// slabs that such blocks would fill badly. Their ends would be lost if the requests went on.
+const MIN_EQUAL_RUN: u32 = 4;
 /// How many of a stream's latest frees are searched at each allocation.
 const RECENT: usize = 16;
 /// A large block may reuse a chunk that is too large for it. All such surplus together stays below
-/// the peak over this number.
-const WASTE_DIVISOR: u64 = 5;
+/// the peak over the first number, and below the limit over the second.
+const WASTE_DIVISORS: (u64, u64) = (5, 20);
 
-/// Work that a freed block must outlast.
-pub trait Fence {
-    fn is_done(&self) -> bool;
+/// The sizes in bytes of one tier of slabs.
+struct TierSizes {
+    /// The unit in which blocks are cut.
+    granule: u64,
+    max_block: u64,
+    /// From that of the first slab to that of the largest.
+    slab: Range<u64>,
 }
 
 /// A part of a chunk that a pool has handed out.
@@ -63,7 +86,7 @@ pub struct ChunkPlan {
 
 impl ChunkPlan {
     pub fn granule(&self) -> Option<u64> {
-        self.tier.map(|tier| TIERS[tier].0)
+        self.tier.map(|tier| TIERS[tier].granule)
     }
 }
 
@@ -72,26 +95,20 @@ struct PoolChunk<C> {
     chunk: C,
     start: u64,
     size: u64,
-    slab: Option<Slab>,
+    /// With its tier. `None` for a chunk that holds one block.
+    slab: Option<(usize, Slab)>,
     blocks: u32,
     /// When it last lost its last block.
     idle_since: u64,
 }
 
-/// The blocks of a chunk that holds many.
-struct Slab {
-    tier: usize,
-    allocator: Allocator<u16>,
-    /// By the granule at which a block's pointer lies.
-    allocations: Vec<Option<Allocation<u16>>>,
-}
-
-/// The slabs of one tier, by their indices in the pool.
+/// The slabs of one tier.
 #[derive(Default)]
 struct Tier {
-    slabs: Vec<usize>,
-    /// Where the last search ended.
-    cursor: usize,
+    holes: Holes,
+    bytes: u64,
+    /// The size of the latest request, and how many in a row have had it.
+    latest: (u64, u32),
 }
 
 /// A freed block that work may still be using.
@@ -100,9 +117,11 @@ struct PendingFree<F> {
     block: Block,
 }
 
-/// The chunks of one class of memory, and which parts of them are taken. `C` is a chunk.
+/// The chunks of one class of memory, and which parts of them are taken. `C` is a chunk, and
+/// `F` the work that a freed block must outlast.
 pub struct Pool<C, F> {
     page: u64,
+    limit: u64,
     max_slab: u64,
     entries: Vec<Option<PoolChunk<C>>>,
     tiers: [Tier; 3],
@@ -123,25 +142,38 @@ pub struct Pool<C, F> {
     waste: u64,
 }
 
-/// The tier for a block, and its granules with room for alignment.
-fn classify(size: u64, alignment: u64) -> Option<(usize, u64)> {
-    TIERS.iter().enumerate().find_map(|(tier, &(granule, ..))| {
-        let granules =
-            (size + alignment.saturating_sub(granule) + granule - 1) >> granule.trailing_zeros();
-        (granules <= MAX_GRANULES).then_some((tier, granules))
-    })
+fn tier_for(size: u64, alignment: u64) -> Option<usize> {
+    let holds = |tier: &TierSizes| size + alignment.saturating_sub(tier.granule) <= tier.max_block;
+    TIERS.iter().position(holds)
+}
+
+/// The granules that a block would take of a hole, in a slab at `start` with granules of
+/// `1 << shift` bytes.
+fn aligned_run(
+    start: u64,
+    shift: u32,
+    hole: &Range<u32>,
+    size: u64,
+    alignment: u64,
+) -> Option<Range<u32>> {
+    let pointer = (start + (u64::from(hole.start) << shift) + alignment - 1) & !(alignment - 1);
+    let first = (pointer - start) >> shift;
+    let end = first + ((size - 1) >> shift) + 1;
+    (end <= hole.end.into()).then_some(first as u32..end as u32)
 }
 
 fn with_slack(size: u64) -> u64 {
     size + size / 4
 }
 
-impl<C, F: Fence> Pool<C, F> {
-    /// Chunks are multiples of `page`. No slab is larger than `max_slab`.
-    pub fn new(page: u64, max_slab: u64) -> Self {
+impl<C, F> Pool<C, F> {
+    /// Chunks are multiples of `page`. No slab is larger than `max_slab`. `limit` is the most that
+    /// the pool can hope to get.
+    pub fn new(page: u64, limit: u64, max_slab: u64) -> Self {
         Self {
             page,
-            max_slab: max_slab / COARSEST_GRANULE * COARSEST_GRANULE,
+            limit,
+            max_slab: max_slab.min(limit / SLABS_PER_LIMIT),
             entries: Vec::new(),
             tiers: Default::default(),
             idle: BTreeSet::new(),
@@ -188,30 +220,77 @@ impl<C, F: Fence> Pool<C, F> {
             .expect("a block's chunk is in the pool")
     }
 
+    /// The largest block that fits into a slab as it is.
+    pub fn largest_hole(&self) -> u64 {
+        let largest = |(tier, sizes): (&Tier, &TierSizes)| {
+            Some(u64::from(tier.holes.largest()?.size()) * sizes.granule)
+        };
+        let holes = self.tiers.iter().zip(&TIERS).filter_map(largest);
+        holes.max().unwrap_or(0)
+    }
+
     /// A block of memory that nothing uses.
     pub fn take(&mut self, size: u64, alignment: u64) -> Option<Block> {
-        let in_slab = classify(size, alignment)
-            .and_then(|(tier, granules)| self.search_tier(tier, granules, alignment));
+        let in_slab = tier_for(size, alignment).and_then(|tier| {
+            let latest = &mut self.tiers[tier].latest;
+            *latest = (size, if latest.0 == size { latest.1.saturating_add(1) } else { 1 });
+            let needs_fit = latest.1 >= MIN_EQUAL_RUN && self.reserved > self.limit / 4;
+            self.search_tier(tier, size, alignment, needs_fit)
+        });
         let (chunk, pointer) = in_slab.or_else(|| self.search_idle(size, alignment))?;
         Some(self.occupy(chunk, pointer, size))
     }
 
-    fn search_tier(&mut self, tier: usize, granules: u64, alignment: u64) -> Option<(usize, u64)> {
-        let Tier { slabs, cursor } = &mut self.tiers[tier];
-        for at in (*cursor..slabs.len()).chain(0..*cursor) {
-            if let Some(pointer) = self.entries[slabs[at]].as_mut()?.cut(granules, alignment) {
-                *cursor = at;
-                return Some((slabs[at], pointer));
-            }
+    /// As `take`, from a slab of any tier. It is for a pool that cannot grow.
+    pub fn take_anywhere(&mut self, size: u64, alignment: u64) -> Option<Block> {
+        let (chunk, pointer) =
+            (0..TIERS.len()).find_map(|tier| self.search_tier(tier, size, alignment, false))?;
+        Some(self.occupy(chunk, pointer, size))
+    }
+
+    fn search_tier(&mut self, tier: usize, size: u64, alignment: u64, needs_fit: bool) -> Option<(usize, u64)> {
+        let (holes, shift) = (
+            &self.tiers[tier].holes,
+            TIERS[tier].granule.trailing_zeros(),
+        );
+        let granules = ((size - 1) >> shift) + 1;
+        let fit = |hole: Hole| {
+            let start = self.entry(hole.chunk()).start;
+            Some((
+                hole,
+                aligned_run(start, shift, &hole.run(), size, alignment)?,
+            ))
+        };
+        let mut smallest = holes.smallest(granules)?;
+        while needs_fit && self.entry(smallest.chunk()).is_empty_and_unfit_for(granules << shift) {
+            smallest = holes.after(smallest)?;
         }
-        None
+        let (hole, run) = fit(smallest).or_else(|| {
+            let tight = std::iter::successors(Some(smallest), |&hole| holes.after(hole));
+            let ample = holes.smallest(granules + (alignment >> shift) - 1);
+            tight.take(ALIGNMENT_TRIES).chain(ample).find_map(fit)
+        })?;
+        Some((hole.chunk(), self.cut(hole, run)))
+    }
+
+    /// Makes a run of a hole a block, and gives its pointer.
+    fn cut(&mut self, hole: Hole, run: Range<u32>) -> u64 {
+        let entry = self.entries[hole.chunk()].as_mut();
+        let entry = entry.expect("a hole's chunk is in the pool");
+        let pointer = entry.start + (u64::from(run.start) << entry.shift());
+        let (tier, slab) = entry.slab.as_mut().expect("a hole is in a slab");
+        slab.cut(hole, run, &mut self.tiers[*tier].holes);
+        pointer
     }
 
     /// A large block may take a much larger chunk, as long as all blocks together waste little.
     fn search_idle(&mut self, size: u64, alignment: u64) -> Option<(usize, u64)> {
-        let affordable = match classify(size, alignment) {
-            Some(_) => size / WASTE_DIVISOR,
-            None => (self.peak.max(self.live + size) / WASTE_DIVISOR).saturating_sub(self.waste),
+        let (of_peak, of_limit) = WASTE_DIVISORS;
+        let affordable = match tier_for(size, alignment) {
+            Some(_) => size / of_limit,
+            None => (self.peak.max(self.live + size) / of_peak)
+                .min(self.limit / of_limit)
+                .saturating_sub(self.waste),
         };
         let largest = (size + affordable).next_multiple_of(self.page);
         let mut fitting = self.idle.range((size, 0)..=(largest, usize::MAX));
@@ -262,7 +341,7 @@ impl<C, F: Fence> Pool<C, F> {
         let largest = if search == PendingSearch::AnySize {
             u64::MAX
         } else {
-            with_slack(size).max(TIERS[0].0)
+            with_slack(size).max(TIERS[0].granule)
         };
         let fits = |pending: &PendingFree<F>| {
             let block = &pending.block;
@@ -299,18 +378,16 @@ impl<C, F: Fence> Pool<C, F> {
 
     fn vacate(&mut self, block: Block) {
         self.clock += 1;
-        let clock = self.clock;
-        let entry = self.entry_mut(block.chunk);
+        let entry = self.entries[block.chunk].as_mut();
+        let entry = entry.expect("a block's chunk is in the pool");
         entry.blocks -= 1;
-        entry.idle_since = clock;
-        let (size, is_empty) = (entry.size, entry.blocks == 0);
+        entry.idle_since = self.clock;
+        let (size, is_empty, run) = (entry.size, entry.blocks == 0, entry.run_of(&block));
         match &mut entry.slab {
-            Some(slab) => {
-                let granule = (block.pointer - entry.start) >> TIERS[slab.tier].0.trailing_zeros();
-                let allocation = slab.allocations[granule as usize].take();
-                slab.allocator
-                    .free(allocation.expect("a block is freed once"));
-            }
+            Some((tier, slab)) => slab.free(
+                run.expect("a block is freed once"),
+                &mut self.tiers[*tier].holes,
+            ),
             None => drop(self.idle.insert((size, block.chunk))),
         }
         if is_empty {
@@ -320,16 +397,16 @@ impl<C, F: Fence> Pool<C, F> {
 
     /// Completes the frees whose fences have passed. Those of a stream mostly pass in order, so
     /// unless it is `thorough`, it stops at the first that has not.
-    pub fn reclaim(&mut self, thorough: bool) {
+    pub fn reclaim(&mut self, thorough: bool, has_passed: impl Fn(&F) -> bool) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|_, frees| {
-            while let Some(first) = frees.front().filter(|first| first.fence.is_done()) {
+            while let Some(first) = frees.front().filter(|first| has_passed(&first.fence)) {
                 self.vacate(first.block);
                 frees.pop_front();
             }
             if thorough {
                 frees.retain(|later| {
-                    let passed = later.fence.is_done();
+                    let passed = has_passed(&later.fence);
                     if passed {
                         self.vacate(later.block);
                     }
@@ -341,40 +418,33 @@ impl<C, F: Fence> Pool<C, F> {
         self.pending = pending;
     }
 
-    pub fn fences(&self) -> impl Iterator<Item = &F> {
-        self.pending
-            .values()
-            .flatten()
-            .map(|pending| &pending.fence)
+    /// The frees that are not complete.
+    pub fn pending(&self) -> impl Iterator<Item = (Block, &F)> {
+        let frees = self.pending.values().flatten();
+        frees.map(|pending| (pending.block, &pending.fence))
     }
 
-    /// The chunk to add when `take` finds nothing. Each slab doubles its tier, so there are few.
-    pub fn plan(&self, size: u64, alignment: u64) -> ChunkPlan {
-        let slab = classify(size, alignment).and_then(|(tier, granules)| {
-            let (granule, first, largest) = TIERS[tier];
-            let held: u64 = self.tiers[tier]
-                .slabs
-                .iter()
-                .map(|&slab| self.entry(slab).size)
-                .sum();
-            let size = held.clamp(first, largest).min(self.max_slab);
-            let (alignment, tier) = (granule, Some(tier));
-            (size >= 2 * granules * granule).then_some(ChunkPlan {
-                size,
+    /// The chunk to add when `take` finds nothing: a slab of up to `max_slab` bytes, if it would
+    /// hold two such blocks. Each slab doubles its tier, so there are few.
+    pub fn plan(&self, size: u64, alignment: u64, max_slab: u64) -> ChunkPlan {
+        let slab = tier_for(size, alignment).and_then(|tier| {
+            let TierSizes { granule, slab, .. } = &TIERS[tier];
+            let wanted = self.tiers[tier].bytes.clamp(slab.start, slab.end);
+            let most = wanted.min(self.max_slab).min(max_slab) / self.page * self.page;
+            let alignment = alignment.max(*granule);
+            let stride = size.next_multiple_of(alignment);
+            // More blocks of this size are likely, and then no part of the slab is left over.
+            (most >= 2 * stride).then(|| ChunkPlan {
+                size: (most / stride * stride).next_multiple_of(self.page),
                 alignment,
-                tier,
+                tier: Some(tier),
             })
         });
-        slab.unwrap_or(self.exact_plan(size, alignment))
-    }
-
-    /// A chunk for this block alone.
-    pub fn exact_plan(&self, size: u64, alignment: u64) -> ChunkPlan {
-        ChunkPlan {
+        slab.unwrap_or(ChunkPlan {
             size: size.next_multiple_of(self.page),
             alignment,
             tier: None,
-        }
+        })
     }
 
     /// Adds the chunk that `make` builds from its index, and takes the block that it was for.
@@ -383,7 +453,6 @@ impl<C, F: Fence> Pool<C, F> {
         plan: ChunkPlan,
         start: u64,
         size: u64,
-        alignment: u64,
         make: impl FnOnce(usize) -> C,
     ) -> Block {
         let index = self
@@ -395,15 +464,13 @@ impl<C, F: Fence> Pool<C, F> {
                 self.entries.len() - 1
             });
         let slab = plan.tier.map(|tier| {
-            self.tiers[tier].slabs.push(index);
-            let granules = (plan.size / TIERS[tier].0) as u32;
-            Slab {
-                tier,
-                allocator: Allocator::with_max_allocs(granules, granules + 2),
-                allocations: vec![None; granules as usize],
-            }
+            let (granule, Tier { holes, bytes, .. }) = (TIERS[tier].granule, &mut self.tiers[tier]);
+            *bytes += plan.size;
+            let (mut slab, hole) = Slab::new(index, (plan.size / granule) as u32, holes);
+            slab.cut(hole, 0..size.div_ceil(granule) as u32, holes);
+            (tier, slab)
         });
-        let entry = self.entries[index].insert(PoolChunk {
+        self.entries[index] = Some(PoolChunk {
             chunk: make(index),
             start,
             size: plan.size,
@@ -411,20 +478,16 @@ impl<C, F: Fence> Pool<C, F> {
             blocks: 0,
             idle_since: 0,
         });
-        let pointer = match classify(size, alignment).filter(|_| plan.tier.is_some()) {
-            Some((_, granules)) => entry.cut(granules, alignment).expect("a new slab has room"),
-            None => start,
-        };
         self.reserved += plan.size;
         self.cached += plan.size;
-        self.occupy(index, pointer, size)
+        self.occupy(index, start, size)
     }
 
-    /// Gives up the cached chunks that would take the pool, once grown, too far above its peak.
-    pub fn release_for(&mut self, plan: ChunkPlan, size: u64) -> Vec<C> {
+    /// How many cached bytes the pool can keep once it has grown, and stay near its peak.
+    pub fn affordable_cache(&self, plan: ChunkPlan, size: u64) -> u64 {
         let allowed = with_slack(self.peak.max(self.live + size)) + MAX_SLAB / 2;
         let excess = (self.reserved + plan.size).saturating_sub(allowed);
-        self.release(self.cached.saturating_sub(excess))
+        self.cached.saturating_sub(excess)
     }
 
     /// Gives up cached chunks, longest idle first, until at most `keep` bytes of them are left.
@@ -444,10 +507,9 @@ impl<C, F: Fence> Pool<C, F> {
             let Some(entry) = self.entries[index].take_if(|_| self.cached > keep) else {
                 break;
             };
-            if let Some(slab) = &entry.slab {
-                let tier = &mut self.tiers[slab.tier];
-                tier.slabs.retain(|&slab| slab != index);
-                tier.cursor = 0;
+            if let Some((tier, slab)) = &entry.slab {
+                slab.remove(&mut self.tiers[*tier].holes);
+                self.tiers[*tier].bytes -= entry.size;
             }
             self.idle.remove(&(entry.size, index));
             self.cached -= entry.size;
@@ -463,32 +525,28 @@ impl<C, F: Fence> Pool<C, F> {
 }
 
 impl<C> PoolChunk<C> {
-    /// Cuts a block from a slab, and gives its pointer.
-    fn cut(&mut self, granules: u64, alignment: u64) -> Option<u64> {
-        let slab = self.slab.as_mut()?;
-        let shift = TIERS[slab.tier].0.trailing_zeros();
-        // The allocator rounds a request up to a size bin and a hole down, so a freed block can
-        // serve the same request again only if it has a bin's exact size.
-        let allocation = slab
-            .allocator
-            .allocate(min_allocator_size(granules as u32))?;
-        let unaligned = self.start + (u64::from(allocation.offset) << shift);
-        let pointer = (unaligned + alignment - 1) & !(alignment - 1);
-        slab.allocations[((pointer - self.start) >> shift) as usize] = Some(allocation);
-        Some(pointer)
+    /// A granule of its slab has `1 << shift` bytes.
+    fn shift(&self) -> u32 {
+        let tier = self.slab.as_ref().map_or(0, |(tier, _)| *tier);
+        TIERS[tier].granule.trailing_zeros()
+    }
+
+    fn is_empty_and_unfit_for(&self, block_size: u64) -> bool {
+        self.blocks == 0 && self.size % block_size > self.size / 32
+    }
+
+    fn granule_of(&self, block: &Block) -> u32 {
+        ((block.pointer - self.start) >> self.shift()) as u32
+    }
+
+    /// The granules of a block of its slab.
+    fn run_of(&self, block: &Block) -> Option<Range<u32>> {
+        self.slab.as_ref()?.1.block_at(self.granule_of(block))
     }
 
     /// The bytes from a block's pointer on that belong to it.
     fn room(&self, block: &Block) -> u64 {
-        let Some(slab) = &self.slab else {
-            return self.size;
-        };
-        let shift = TIERS[slab.tier].0.trailing_zeros();
-        let offset = block.pointer - self.start;
-        slab.allocations[(offset >> shift) as usize].map_or(0, |allocation| {
-            let granules = u64::from(allocation.offset)
-                + u64::from(slab.allocator.allocation_size(allocation));
-            (granules << shift) - offset
-        })
+        let run = self.run_of(block);
+        run.map_or(self.size, |run| (run.len() as u64) << self.shift())
     }
 }

@@ -95,6 +95,8 @@ pub struct AllocationRequest {
     pub class: MemoryClass,
     pub size: u64,
     pub alignment: u64,
+    /// Whether it is likely to be freed soon, so that getting it quickly matters most.
+    pub is_transient: bool,
 }
 
 impl AllocationRequest {
@@ -146,17 +148,8 @@ impl AllocationRequest {
             class,
             size,
             alignment,
+            is_transient: false,
         })
-    }
-
-    /// Device memory for a copy of a managed allocation.
-    pub fn replica(device: usize, size: u64, alignment: u64) -> Self {
-        let class = MemoryClass::plain(device, MemoryKind::Device);
-        Self {
-            class,
-            size,
-            alignment,
-        }
     }
 
     /// The pitch and the size of `rows` aligned rows.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use super::Segments;
 use super::budget::BudgetCharge;
 use crate::os::mapping::Mapping;
 use crate::vulkan::{Buffer, DeviceView};
@@ -65,6 +66,8 @@ pub struct Storage {
     views: SmallVec<[Option<DeviceView>; 2]>,
     // Fields drop in this order, and imports must go before the pages under them.
     buffers: Vec<Buffer>,
+    /// If it is too large for one buffer: its consecutive parts, each with imports of its own.
+    pub(super) parts: Vec<Arc<Storage>>,
     pub(super) mappings: Vec<Mapping>,
     pub(super) charge: Option<BudgetCharge>,
 }
@@ -103,6 +106,19 @@ impl Storage {
 
     pub fn first_buffer(&self) -> Option<&Buffer> {
         self.buffers.first()
+    }
+
+    /// A range of its pointers, in the pieces that devices reach as one.
+    pub fn segments(self: &Arc<Self>, pointer: u64, size: u64) -> Segments {
+        if self.parts.is_empty() {
+            return smallvec![Segment::within(self, pointer, size)];
+        }
+        let clipped = |part: &Arc<Self>| {
+            let start = pointer.max(part.pointer);
+            let end = (pointer + size).min(part.pointer + part.size);
+            (start < end).then(|| Segment::within(part, start, end - start))
+        };
+        self.parts.iter().filter_map(clipped).collect()
     }
 
     pub fn place(&self, device: usize) -> Place {

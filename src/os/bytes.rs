@@ -36,6 +36,19 @@ pub unsafe fn fill(dst: u64, pattern: &[u8], size: u64) {
     }
 }
 
+/// The offsets from the first byte in which two ranges differ to past the last, if they do.
+///
+/// # Safety
+/// Both ranges are mapped.
+pub unsafe fn difference(a: u64, b: u64, size: u64) -> Option<std::ops::Range<u64>> {
+    // SAFETY: by this function's contract.
+    let [a, b] =
+        [a, b].map(|at| unsafe { std::slice::from_raw_parts(at as *const u8, size as usize) });
+    let mut differing = (0..size).filter(|&at| a[at as usize] != b[at as usize]);
+    let first = (a != b).then(|| differing.next())??;
+    Some(first..differing.next_back().unwrap_or(first) + 1)
+}
+
 /// Pushes this thread's writes out of the CPU's write-combining buffers.
 #[inline]
 pub fn flush_writes() {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::StreamPoint;
 use super::callback::Callback;
-use super::task::HostWork;
+use super::captures::Captures;
+use super::task::{HostFunction, HostWork};
 use crate::error::{Result, out_of_memory};
 use crate::schedule::Work;
 use crate::schedule::planner::Boundary;
@@ -51,6 +52,7 @@ pub struct Blocker {
 pub struct Checkpoint {
     last: u64,
     traffic: TrafficStats,
+    captured: u64,
 }
 
 /// A stream's operations that the scheduler has not yet taken, in order, and their numbering.
@@ -60,6 +62,7 @@ pub struct Backlog {
     /// The waits and callbacks that may not be over, those that have been taken included.
     pub blockers: VecDeque<Blocker>,
     pub traffic: TrafficStats,
+    pub captures: Captures,
     /// The number of the last operation enqueued.
     pub last: u64,
 }
@@ -105,6 +108,10 @@ impl Backlog {
     pub fn push_wait(&mut self, point: StreamPoint) {
         self.push(Operation::Wait(point.clone()));
         self.push_blocker(Some(point));
+    }
+
+    pub fn push_function(&mut self, function: HostFunction) {
+        self.push(Operation::Host(HostWork::Function(function)));
     }
 
     pub fn push_callback(&mut self, callback: Callback) {
@@ -205,6 +212,7 @@ impl Backlog {
         Checkpoint {
             last: self.last,
             traffic: self.traffic,
+            captured: self.captures.total,
         }
     }
 
@@ -225,6 +233,8 @@ impl Backlog {
             }
         }
         (self.last, self.traffic) = (checkpoint.last, checkpoint.traffic);
+        self.captures
+            .roll_back(checkpoint.last, checkpoint.captured);
     }
 
     /// Takes the next entry. Unless `is_whole`, a device's copy or set comes a piece at a time, and

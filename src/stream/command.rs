@@ -131,7 +131,7 @@ impl Command {
 impl ResolvedSide {
     fn resolve(map: &AddressMap, at: Pitched, volume: Volume, write: bool) -> Result<Self> {
         let size = volume.extent(at.pitch);
-        let (mut segments, allocation) = match map.resolve(at.pointer, size, write)? {
+        let (segments, allocation) = match map.resolve(at.pointer, size, write)? {
             Lookup::Allocated(found) => (
                 smallvec![Segment::within(&found.chunk.storage, at.pointer, size)],
                 Some(found),
@@ -139,23 +139,26 @@ impl ResolvedSide {
             Lookup::Foreign(segments) => (segments, None),
         };
         let is_all_pageable = segments.iter().all(|segment| segment.pageable);
-        // A pitched side that spans several segments is treated as unpinned as a whole, which
-        // spares splitting its rows: the CPU reaches every segment.
-        if segments.len() > 1 && !volume.is_linear() {
-            let pageable = segments.iter().any(|segment| segment.pageable);
-            segments = smallvec![Segment {
-                pointer: at.pointer,
-                size,
-                storage: None,
-                pageable
-            }];
-        }
         Ok(Self {
             at,
-            segments,
+            segments: Self::joined_if_pitched(segments, volume),
             allocation,
             is_all_pageable,
         })
+    }
+
+    /// A pitched side that spans several segments is treated as unpinned as a whole, which spares
+    /// splitting its rows: the CPU reaches every segment.
+    pub fn joined_if_pitched(segments: Segments, volume: Volume) -> Segments {
+        if segments.len() == 1 || volume.is_linear() {
+            return segments;
+        }
+        smallvec![Segment {
+            pointer: segments[0].pointer,
+            size: segments.iter().map(|segment| segment.size).sum(),
+            storage: None,
+            pageable: segments.iter().any(|segment| segment.pageable),
+        }]
     }
 
     pub fn managed(&self) -> Option<&Allocation> {
@@ -190,6 +193,14 @@ impl ResolvedCommand {
             && !self.dst.has_pageable()
     }
 
+    /// How many bytes it captures.
+    pub fn captured_bytes(&self, options: EnqueueOptions) -> u64 {
+        match self.is_captured(options) {
+            true => self.volume.bytes(),
+            false => 0,
+        }
+    }
+
     /// The device at which it acts if it has no stream: that of its managed memory, or else of its
     /// device memory.
     pub fn home_device(&self) -> usize {
@@ -219,6 +230,18 @@ impl ResolvedCommand {
     /// It was resolved while `guard` was held. A managed side has a recorded use, and the call
     /// waits as long as `wait_until` says. `crate::invariants` tells why that is enough.
     pub unsafe fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
+        let before = guard.last();
+        // SAFETY: by this function's contract.
+        unsafe { self.push_ops(guard, options) }?;
+        if self.is_captured(options) && guard.last() > before {
+            guard.count_capture(self.volume.bytes());
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `push`.
+    unsafe fn push_ops(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
         let op_at = |offset, dst: &Segment, src: Option<&Segment>, volume| {
             let (dst, src) = self.endpoints(offset, dst, src, options);
             // SAFETY: the volume lies in these segments, which are valid by this function's

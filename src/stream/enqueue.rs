@@ -7,6 +7,7 @@ use std::time::Instant;
 use vkferry_abi::VKF_MAX_PENDING;
 
 use super::callback::{Callback, CallbackCheck, forbid_in_callback, is_in_callback};
+use super::task::HostFunction;
 use super::{EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::error::{Result, failure};
 use crate::memory::{AddressMap, LookupCache, Place};
@@ -77,6 +78,7 @@ impl Stream {
             stream: self,
             state: self.state.lock(),
         };
+        self.answer_epochs(&guard.state);
         let has_room = guard.pending() < VKF_MAX_PENDING.into();
         let is_open = !guard.state.is_closed && !self.resources.health.is_lost();
         (has_room && is_open && !self.is_synchronous).then_some(guard)
@@ -100,6 +102,7 @@ impl Stream {
     #[inline]
     pub fn lock(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         let state = self.state.lock();
+        self.answer_epochs(&state);
         if state.is_closed {
             return Err(failure!(
                 VKF_ERROR_INVALID_HANDLE,
@@ -261,6 +264,24 @@ impl EnqueueGuard<'_> {
     /// For work on the stream's device, after `DeviceResources::reserve_commands`.
     pub fn push_work(&mut self, work: Work) {
         self.state.backlog.push_work(work);
+    }
+
+    /// Has a thread call `function` once the work so far is done. It must not block.
+    pub fn push_function(&mut self, function: HostFunction) {
+        self.state.backlog.push_function(function);
+    }
+
+    /// Counts the bytes that the last operation has captured.
+    pub(super) fn count_capture(&mut self, bytes: u64) {
+        let (last, done) = (self.last(), self.stream.done.load(Acquire));
+        self.state.backlog.captures.add(last, bytes, done);
+    }
+
+    /// The operation that must be done before the stream may capture this many more bytes, if any.
+    pub fn capture_blocker(&mut self, bytes: u64) -> Option<StreamPoint> {
+        let done = self.stream.done.load(Acquire);
+        let number = self.state.backlog.captures.must_await(bytes, done)?;
+        Some(StreamPoint::new(self.stream, number.min(self.last())))
     }
 
     pub(super) fn push_callback(&mut self, callback: Callback) {

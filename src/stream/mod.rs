@@ -5,8 +5,10 @@
 
 mod backlog;
 mod callback;
+mod captures;
 mod command;
 mod enqueue;
+mod epoch;
 mod event;
 mod progress;
 mod registry;
@@ -25,6 +27,7 @@ pub use command::{Command, ResolvedCommand, ResolvedSide};
 pub use enqueue::{EnqueueGuard, EnqueueOptions, WaitUntil};
 pub use event::Event;
 pub use registry::Streams;
+pub use task::HostFunction;
 pub use wait_set::{StreamPoint, TimelinePoint, WaitSet};
 
 use crate::error::Result;
@@ -69,6 +72,8 @@ pub struct Stream {
     burst_end: CacheAligned<AtomicU64>,
     /// Operations up to this one are known to be done.
     done: AtomicU64,
+    /// Its last operation when it answered the latest free that found it locked; see `epoch`.
+    epoch_end: AtomicU64,
 }
 
 /// What enqueueing changes, and `EnqueueGuard` locks.
@@ -79,6 +84,8 @@ struct EnqueueState {
     /// Whether the scheduler knows that there is a backlog.
     is_listed: bool,
     is_closed: bool,
+    /// The last operation that an epoch is known to cover.
+    in_epochs: u64,
     /// How many copies of the current burst took the mapped route. A burst ends when a caller waits
     /// for the stream, or the scheduler takes from its backlog.
     mapped_copies: u32,
@@ -105,6 +112,7 @@ impl Stream {
             runs_blocker: AtomicBool::new(false),
             burst_end: CacheAligned(AtomicU64::new(0)),
             done: AtomicU64::new(0),
+            epoch_end: AtomicU64::new(0),
         })
     }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use vkferry_abi::VKF_MAX_STREAMS;
 
 use super::backlog::TrafficStats;
+use super::epoch::Epochs;
 use super::scheduler::Scheduler;
 use super::{CallbackCheck, EnqueueState, Stream, StreamKind, StreamPoint, WaitSet};
 use crate::error::{Result, failure, out_of_memory};
@@ -23,6 +24,7 @@ pub struct Streams {
     is_synchronous: bool,
     list: RwLock<StreamList>,
     idle_internal: Mutex<Vec<Arc<Stream>>>,
+    pub epochs: Epochs,
 }
 
 /// What the lock of `Streams` guards.
@@ -53,6 +55,7 @@ impl Streams {
             is_synchronous,
             list: RwLock::new(Rank::StreamList, StreamList::default()),
             idle_internal: Mutex::new(Rank::IdleStreams, Vec::new()),
+            epochs: Epochs::default(),
         }
     }
 
@@ -124,6 +127,11 @@ impl Streams {
     /// All work enqueued so far, including that of any call which holds a stream's guard now.
     pub fn pending_work(&self) -> WaitSet {
         self.collect_points(|_, state| state.backlog.last)
+    }
+
+    /// As `Epochs::end`, for all streams. It waits for no call.
+    pub fn end_epoch(&self) -> Option<u64> {
+        self.epochs.end(&self.list.read().entries)
     }
 
     /// The work of some streams, for a caller who will wait for it.
@@ -225,7 +233,10 @@ impl StreamList {
         }
         self.changes = 0;
         self.entries.retain(|stream| {
-            let mut state = stream.state.lock();
+            // Frees need the list, and must not wait for a call that holds a stream.
+            let Some(mut state) = stream.state.try_lock() else {
+                return true;
+            };
             let has_ended = state.is_closed && stream.is_known_done(state.backlog.last);
             if has_ended {
                 self.former_traffic.add(&state.backlog.traffic);

@@ -13,10 +13,14 @@ use crate::schedule::{self, Work};
 use crate::trace::Span;
 use crate::transfer::SingleCopy;
 
+/// Work of the library's own that touches only managed memory.
+pub type HostFunction = Box<dyn FnOnce() + Send>;
+
 /// An operation that a thread does, once all before it on its stream is done.
 pub(super) enum HostWork {
     Copy(Box<SingleCopy>),
     Callback(Callback),
+    Function(HostFunction),
     /// In a trace, device work runs alone, so that it has a time of its own.
     TracedWork(Work),
     /// In a trace, a thread times each wait.
@@ -38,7 +42,7 @@ impl HostWork {
                 .uses(None)
                 .any(|used| keys.iter().any(|keys| used.touches(keys))),
             Self::TracedWork(work) => work.touches(keys),
-            Self::Callback(_) | Self::TracedWait(_) => false,
+            Self::Callback(_) | Self::Function(_) | Self::TracedWait(_) => false,
         }
     }
 
@@ -73,6 +77,9 @@ impl Task {
                 }
                 stream.trace(start, || vec![Span::named("callback")]);
                 stream.state.lock().backlog.forget_blockers(number);
+            }
+            HostWork::Function(function) => {
+                stream.attempt(|| resources.health.begin().map(|_activity| function()));
             }
             HostWork::TracedWait(point) => {
                 // The wait fails only if the context is lost.

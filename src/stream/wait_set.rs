@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::Stream;
 use crate::error::Result;
-use crate::memory::Fence;
 
 /// A position on one of several timelines. `StreamPoint` is the real one; tests have their own.
 pub trait TimelinePoint: Clone + Eq {
@@ -120,11 +119,5 @@ impl<M: TimelinePoint> FromIterator<M> for WaitSet<M> {
 impl WaitSet {
     pub fn wait(&self) -> Result<()> {
         self.0.iter().try_for_each(StreamPoint::wait)
-    }
-}
-
-impl Fence for WaitSet {
-    fn is_done(&self) -> bool {
-        self.is_known_done()
     }
 }

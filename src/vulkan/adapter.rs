@@ -46,8 +46,8 @@ pub struct Adapter {
     pub(super) float_controls: Vec<spirv::Capability>,
     pub(super) compute: Family,
     pub(super) transfer: Option<Family>,
-    pub(super) max_buffer_size: u64,
-    pub(super) sparse_address_space: u64,
+    pub max_buffer_size: u64,
+    pub sparse_address_space: u64,
     pub(super) import_alignment: u64,
     pub(super) timestamp_period: f32,
 }

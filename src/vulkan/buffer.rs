@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ash::vk::{self, ExternalMemoryHandleTypeFlags as HandleType, Handle};
-use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
-use gpu_allocator::{AllocationError, MemoryLocation};
 
 use super::{Device, Placement};
 use crate::error::{Result, failure, out_of_memory, unsupported};
@@ -44,18 +42,12 @@ impl DeviceView {
     }
 }
 
-/// Memory behind a buffer: gpu-allocator's, or straight from `vkAllocateMemory`.
-enum BufferMemory {
-    FromAllocator(Allocation),
-    /// With its size.
-    FromDriver(vk::DeviceMemory, u64),
-}
-
 /// A `VkBuffer` and all the memory that is bound to it.
 pub struct Buffer {
     device: Arc<Device>,
     raw: vk::Buffer,
-    memory: Vec<BufferMemory>,
+    /// Each with its size.
+    memory: Vec<(vk::DeviceMemory, u64)>,
     address: u64,
     mapped: Option<u64>,
 }
@@ -69,28 +61,16 @@ impl Buffer {
             vk::BufferCreateFlags::empty(),
             HandleType::empty(),
         )?;
-        let types = &device.adapter.memory;
-        let (kind, allocation) = first_granted(device, placement, &needs, |kind| {
-            let description = AllocationCreateDesc {
-                name: "",
-                requirements: needs.memory_type_bits(1 << kind),
-                location: MemoryLocation::Unknown,
-                linear: true,
-                allocation_scheme: AllocationScheme::DedicatedBuffer(buffer.raw),
-            };
-            let allocation = device.allocator.lock().allocate(&description);
-            allocation.map_err(|error| match error {
-                AllocationError::Internal(text) if text.contains("DEVICE_LOST") => device
-                    .health
-                    .lose(&failure!(VKF_ERROR_DEVICE_LOST, "{text}")),
-                error => out_of_memory!("the driver refused {} bytes: {error}", needs.size),
-            })
+        let memory = first_granted(device, placement, &needs, |kind| {
+            let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(buffer.raw);
+            let info = vk::MemoryAllocateInfo::default().push_next(&mut dedicated);
+            let memory = allocate_memory(device, info, kind, needs.size)?;
+            if device.adapter.memory.is_mappable(kind) {
+                buffer.mapped = Some(map_or_free(device, memory)?);
+            }
+            Ok(memory)
         })?;
-        let mapped = allocation.mapped_ptr().filter(|_| types.is_mappable(kind));
-        buffer.mapped = mapped.map(|pointer| pointer.as_ptr() as u64);
-        // SAFETY: the memory is only bound, and stays the allocation's.
-        let memory = unsafe { allocation.memory() };
-        buffer.memory.push(BufferMemory::FromAllocator(allocation));
+        buffer.memory.push((memory, needs.size));
         buffer.bind(memory)
     }
 
@@ -102,7 +82,7 @@ impl Buffer {
             vk::BufferCreateFlags::empty(),
             HandleType::OPAQUE_FD,
         )?;
-        let (_, memory) = first_granted(device, Placement::DeviceOnly, &needs, |kind| {
+        let memory = first_granted(device, Placement::DeviceOnly, &needs, |kind| {
             let mut export =
                 vk::ExportMemoryAllocateInfo::default().handle_types(HandleType::OPAQUE_FD);
             let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(buffer.raw);
@@ -111,9 +91,7 @@ impl Buffer {
                 .push_next(&mut dedicated);
             allocate_memory(device, info, kind, needs.size)
         })?;
-        buffer
-            .memory
-            .push(BufferMemory::FromDriver(memory, needs.size));
+        buffer.memory.push((memory, needs.size));
         buffer.bind(memory)
     }
 
@@ -141,11 +119,10 @@ impl Buffer {
         let (mut binds, mut offset) = (Vec::new(), 0);
         while offset < needs.size {
             let size = if offset < lead { lead } else { block }.min(needs.size - offset);
-            let (_, memory) =
-                first_granted(device, Placement::DeviceOnly, &needs.size(size), |kind| {
-                    allocate_memory(device, vk::MemoryAllocateInfo::default(), kind, size)
-                })?;
-            buffer.memory.push(BufferMemory::FromDriver(memory, size));
+            let memory = first_granted(device, Placement::DeviceOnly, &needs.size(size), |kind| {
+                allocate_memory(device, vk::MemoryAllocateInfo::default(), kind, size)
+            })?;
+            buffer.memory.push((memory, size));
             binds.push(
                 vk::SparseMemoryBind::default()
                     .resource_offset(offset)
@@ -217,7 +194,7 @@ impl Buffer {
             size,
         )?;
         count_allocation(device, size);
-        buffer.memory.push(BufferMemory::FromDriver(memory, size));
+        buffer.memory.push((memory, size));
         buffer.mapped = Some(start);
         buffer.bind(memory)
     }
@@ -292,7 +269,7 @@ impl Buffer {
 
     /// A new descriptor for an `exportable` buffer's memory, and that memory's size.
     pub fn export(&self) -> Result<(i32, u64)> {
-        let [BufferMemory::FromDriver(memory, size)] = self.memory[..] else {
+        let [(memory, size)] = self.memory[..] else {
             return Err(failure!(VKF_ERROR_INTERNAL, "the buffer is not exportable"));
         };
         let info = vk::MemoryGetFdInfoKHR::default()
@@ -309,17 +286,9 @@ impl Drop for Buffer {
         let device = &self.device;
         // SAFETY: the work that used the buffer is done.
         unsafe { device.raw.destroy_buffer(self.raw, None) };
-        for memory in self.memory.drain(..) {
-            match memory {
-                // It fails only for an allocation that is not this allocator's.
-                BufferMemory::FromAllocator(allocation) => {
-                    drop(device.allocator.lock().free(allocation))
-                }
-                // SAFETY: only the buffer used it.
-                BufferMemory::FromDriver(memory, _) => unsafe {
-                    device.raw.free_memory(memory, None)
-                },
-            }
+        for (memory, _) in self.memory.drain(..) {
+            // SAFETY: only the buffer used it.
+            unsafe { device.raw.free_memory(memory, None) };
             device.live_allocations.fetch_sub(1, Relaxed);
         }
     }
@@ -359,7 +328,7 @@ fn first_granted<T>(
     placement: Placement,
     needs: &vk::MemoryRequirements,
     mut allocate: impl FnMut(u32) -> Result<T>,
-) -> Result<(u32, T)> {
+) -> Result<T> {
     let mut refusal = out_of_memory!(
         "{} has no heap for {} bytes of this kind",
         device.adapter.name,
@@ -373,7 +342,7 @@ fn first_granted<T>(
         match allocate(kind) {
             Ok(memory) => {
                 count_allocation(device, needs.size);
-                return Ok((kind, memory));
+                return Ok(memory);
             }
             Err(error) if error.is_out_of_memory() => refusal = error,
             Err(error) => return Err(error),
@@ -399,6 +368,17 @@ fn allocate_memory(
     device.check("vkAllocateMemory", unsafe {
         device.raw.allocate_memory(&info, None)
     })
+}
+
+/// Maps new memory of a mappable type for as long as it exists.
+fn map_or_free(device: &Device, memory: vk::DeviceMemory) -> Result<u64> {
+    let flags = vk::MemoryMapFlags::empty();
+    // SAFETY: the memory is not yet mapped, and nothing else has it.
+    unsafe {
+        let mapped = device.raw.map_memory(memory, 0, vk::WHOLE_SIZE, flags);
+        let mapped = mapped.inspect_err(|_| device.raw.free_memory(memory, None));
+        Ok(device.check("vkMapMemory", mapped)? as u64)
+    }
 }
 
 fn count_allocation(device: &Device, size: u64) {

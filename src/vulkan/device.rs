@@ -1,13 +1,11 @@
 //! A logical device and its queues.
 
 use std::ffi::c_void;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
-use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use vkferry_abi::*;
 
 use super::abilities::SpirvSupport;
@@ -16,7 +14,7 @@ use super::queue::Queue;
 use super::queue_grant::{MAX_COMPUTE_QUEUES, QueueGrant};
 use super::timestamp::Queries;
 use super::{Adapter, Named, RequestedFeatures};
-use crate::error::{Result, failure};
+use crate::error::Result;
 use crate::health::Health;
 use crate::invariants::Rank;
 use crate::sync::Mutex;
@@ -49,7 +47,6 @@ pub struct Device {
     pub(super) raw: ash::Device,
     pub(super) host_import: ash::ext::external_memory_host::Device,
     pub(super) export: ash::khr::external_memory_fd::Device,
-    pub(super) allocator: ManuallyDrop<Mutex<Allocator>>,
     /// The layout of every pipeline: push constants only.
     pub(super) layout: vk::PipelineLayout,
     /// The compute queues, then those of the copy engines.
@@ -76,19 +73,6 @@ impl Device {
 
         let listing = DEVICE_LIST.lock();
         let raw = create(adapter, &mut enabled, &families)?;
-        let allocator = Allocator::new(&AllocatorCreateDesc {
-            instance: instance.clone(),
-            device: raw.clone(),
-            physical_device: adapter.physical,
-            debug_settings: Default::default(),
-            buffer_device_address: true,
-            allocation_sizes: Default::default(),
-        })
-        .map_err(|error| {
-            // SAFETY: nothing has been made from the device.
-            unsafe { raw.destroy_device(None) };
-            failure!(VKF_ERROR_INTERNAL, "cannot make the allocator: {error}")
-        })?;
 
         // From here on, dropping the device undoes whatever has been done.
         let mut device = Self {
@@ -103,7 +87,6 @@ impl Device {
             host_import: ash::ext::external_memory_host::Device::new(instance, &raw),
             export: ash::khr::external_memory_fd::Device::new(instance, &raw),
             raw,
-            allocator: ManuallyDrop::new(Mutex::new(Rank::Allocator, allocator)),
             layout: vk::PipelineLayout::null(),
             queues: Vec::new(),
             compute_queues: compute.1 as usize,
@@ -240,7 +223,6 @@ impl Drop for Device {
                 self.raw.destroy_query_pool(pool, None);
             }
             self.raw.destroy_pipeline_layout(self.layout, None);
-            ManuallyDrop::drop(&mut self.allocator);
             let _listing = DEVICE_LIST.lock();
             self.raw.destroy_device(None);
         }

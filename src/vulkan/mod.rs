@@ -1,4 +1,4 @@
-//! Vulkan: the only code that names ash or gpu-allocator.
+//! Vulkan: the only code that names ash.
 //!
 //! Objects here destroy themselves on drop. The layers above keep them, and the memory behind every
 //! `DeviceView`, until the work that uses them is done.

@@ -31,6 +31,8 @@ pub(super) struct Queue {
 struct QueueState {
     raw: vk::Queue,
     submitted: u64,
+    /// The value of the latest sparse binding, or 0. Vulkan does not order submissions behind one.
+    bound: u64,
 }
 
 impl Queue {
@@ -43,6 +45,7 @@ impl Queue {
             let state = QueueState {
                 raw: device.get_device_queue(family, index),
                 submitted: 0,
+                bound: 0,
             };
             Ok(Self {
                 state: Mutex::new(Rank::Queue, state),
@@ -115,12 +118,14 @@ impl Device {
         waits: &[&SyncPoint],
         signal: Option<u64>,
     ) -> Result<()> {
+        let is_binding = state.bound > self.queues[queue].completed.load(Ordering::Acquire);
+        let waits = waits.iter().map(|wait| (wait.queue, wait.value));
         let (awaited, values): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) = waits
-            .iter()
-            .map(|wait| (self.queues[wait.queue].timeline, wait.value))
+            .chain(is_binding.then_some((queue, state.bound)))
+            .map(|(queue, value)| (self.queues[queue].timeline, value))
             .unzip();
         let stages =
-            SmallVec::<[_; 4]>::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
+            SmallVec::<[_; 4]>::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, awaited.len());
         let timeline = signal.map(|_| self.queues[queue].timeline);
         let mut values = vk::TimelineSemaphoreSubmitInfo::default()
             .wait_semaphore_values(&values)
@@ -186,24 +191,20 @@ impl Device {
             .signal_semaphores(&timeline)
             .push_next(&mut values);
         // SAFETY: the queue is locked, and the buffer and its memory outlive the wait.
-        unsafe {
-            let bound = (self.raw).queue_bind_sparse(state.raw, &[info], vk::Fence::null());
-            self.check("vkQueueBindSparse", bound)?;
-            // Nor are later submissions ordered behind it, so the queue stays locked until then.
-            let idle = self.raw.queue_wait_idle(state.raw).named("vkQueueWaitIdle");
-            idle.map_err(|error| self.health.lose(&error))?;
-        }
+        let bound = unsafe { (self.raw).queue_bind_sparse(state.raw, &[info], vk::Fence::null()) };
+        self.check("vkQueueBindSparse", bound)?;
         let [value] = value;
-        state.submitted = value;
+        (state.submitted, state.bound) = (value, value);
         self.queues[queue].signalled.store(value, Ordering::Release);
         drop(state);
         let device = self.clone();
-        SyncPoint {
+        let sync_point = SyncPoint {
             device,
             queue,
             value,
-        }
-        .wait()
+        };
+        // After a loss the caller frees the memory, which the device must be done with.
+        sync_point.wait().inspect_err(|_| self.await_idle())
     }
 
     /// Waits until the device has finished, or has given up, all that was submitted.

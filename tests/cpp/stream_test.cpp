@@ -194,4 +194,25 @@ TEST_F(Callbacks, AnExceptionWhileRecordingReachesTheCaller) {
   EXPECT_NO_THROW(stream.synchronize());
 }
 
+TEST_F(Callbacks, RecordingIsToldTheBufferOfEachUse) {
+  Buffer<float> managed(context, Memory::managed, 1024), device(context, Memory::device, 1024);
+  std::vector<VkfNativeBuffer> given;
+  stream.record_native_buffers(
+      [&](void*, const VkfNativeBuffer* const* buffers) { given = {*buffers[0], *buffers[1]}; },
+      vkferry::reads(managed), vkferry::overwrites(device));
+  ASSERT_EQ(given.size(), 2u);
+  EXPECT_NE(given[0].buffer, 0u);
+  EXPECT_EQ(given[1].buffer, context.native_buffer(device).buffer);
+  EXPECT_EQ(given[1].offset, context.native_buffer(device).offset);
+}
+
+TEST_F(Callbacks, SynchronisingReleasesWhatIsAboveTheThreshold) {
+  context.set_release_threshold(0);
+  Buffer<float>(stream, Memory::device, 1024).free_on(stream);
+  stream.synchronize();
+  EXPECT_GT(context.device_stats().peak_bytes_reserved, 0u);
+  context.reset_peaks();
+  EXPECT_EQ(context.device_stats().peak_bytes_reserved, 0u);
+}
+
 }  // namespace

@@ -253,6 +253,17 @@ pub struct VkfApi {
         ptr: *const c_void,
         out: *mut VkfExport,
     ) -> VkfStatus,
+    pub context_reset_peaks:
+        unsafe extern "C" fn(context: *mut VkfContext, device: i32) -> VkfStatus,
+    pub context_set_release_threshold:
+        unsafe extern "C" fn(context: *mut VkfContext, device: i32, bytes: u64) -> VkfStatus,
+    pub native_record_buffers: unsafe extern "C" fn(
+        stream: *mut VkfStream,
+        record: VkfRecordBuffersCallback,
+        user: *mut c_void,
+        ranges: *const VkfRange,
+        range_count: u32,
+    ) -> VkfStatus,
 }
 
 /// The type of vkf_get_api, for dlsym.

@@ -24,6 +24,15 @@ pub type VkfLogCallback =
 pub type VkfRecordCallback =
     Option<unsafe extern "C" fn(user: *mut c_void, command_buffer: *mut c_void)>;
 
+/// As VkfRecordCallback. `buffers[i]` tells where range i is, and can be read until it returns.
+pub type VkfRecordBuffersCallback = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        command_buffer: *mut c_void,
+        buffers: *const *const VkfNativeBuffer,
+    ),
+>;
+
 /// One VkPhysicalDevice*Features struct with its sType set. Its pNext is ignored.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -161,8 +170,18 @@ pub struct VkfDeviceStats {
     pub bytes_migrated_out: u64,
     /// The sizes of the replicas evicted from this device.
     pub bytes_evicted: u64,
-    /// The part of bytes_evicted that was valid nowhere else, and went back to the host.
+    /// Bytes that were valid nowhere else, and went back to the host for an eviction or ahead of it.
     pub bytes_written_back: u64,
+    /// The requested sizes of the allocations and replicas in this device's memory.
+    pub bytes_in_use: u64,
+    /// The part of bytes_in_use that comes from vkf_mem_alloc_async.
+    pub async_bytes_in_use: u64,
+    /// The highest bytes_reserved since creation, vkf_context_reset_peaks or vkf_mem_trim.
+    pub peak_bytes_reserved: u64,
+    /// The same for bytes_in_use.
+    pub peak_bytes_in_use: u64,
+    /// The same for async_bytes_in_use.
+    pub peak_async_bytes_in_use: u64,
 }
 
 /// The traffic that took one route, migrations included.
@@ -292,7 +311,8 @@ pub struct VkfNativeDevice {
     pub get_instance_proc_addr: Option<unsafe extern "C" fn()>,
 }
 
-/// The buffer behind a pointer. It belongs to the library and lasts until the memory is freed.
+/// The buffer behind a pointer. It belongs to the library. One from vkf_native_buffer lasts until
+/// the memory is freed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct VkfNativeBuffer {

@@ -175,6 +175,17 @@ impl Context {
         check(call!(self.api, mem_trim(self.raw, keep)))
     }
 
+    pub fn reset_peaks(&self, device: i32) -> Result {
+        check(call!(self.api, context_reset_peaks(self.raw, device)))
+    }
+
+    pub fn set_release_threshold(&self, device: i32, bytes: u64) -> Result {
+        check(call!(
+            self.api,
+            context_set_release_threshold(self.raw, device, bytes)
+        ))
+    }
+
     /// `vkf_mem_alloc` as it is; [`Context::alloc`] gives an owner.
     #[inline]
     pub fn alloc_raw(

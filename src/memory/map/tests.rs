@@ -18,7 +18,7 @@ fn host_chunk(start: u64, size: u64) -> Arc<Chunk> {
 #[test]
 fn a_range_must_stay_inside_its_allocation() {
     let (map, chunk) = (AddressMap::new(), host_chunk(BASE, 4096));
-    chunk.occupancy.insert(256, 100);
+    chunk.occupancy.insert(256, 100, false);
     map.insert(chunk);
     let status = |offset, size| {
         map.find(BASE + offset, size, true)

@@ -8,11 +8,7 @@ use crate::testing::seeded;
 
 type Flag = Rc<Cell<bool>>;
 
-impl Fence for Flag {
-    fn is_done(&self) -> bool {
-        self.get()
-    }
-}
+const MIB: u64 = 1 << 20;
 
 /// A pool whose chunks are their ranges, with a list of what is in use beside it.
 struct Model {
@@ -25,8 +21,12 @@ struct Model {
 
 impl Model {
     fn new() -> Self {
+        Self::with_limit(1 << 50)
+    }
+
+    fn with_limit(limit: u64) -> Self {
         Self {
-            pool: Pool::new(4096, MAX_SLAB),
+            pool: Pool::new(4096, limit, MAX_SLAB),
             next_start: 1 << 32,
             live: Vec::new(),
             freed: Vec::new(),
@@ -34,22 +34,35 @@ impl Model {
         }
     }
 
+    /// Gets a block as the heap does.
+    fn take(&mut self, size: u64, alignment: u64, stream: u64) -> Option<Block> {
+        let pool = &mut self.pool;
+        pool.reclaim(false, |fence| fence.get());
+        let reused = pool.take_pending(stream, size, alignment, PendingSearch::All);
+        if let Some(block) = reused.or_else(|| pool.take(size, alignment)) {
+            return Some(block);
+        }
+        let mut plan = pool.plan(size, alignment, u64::MAX);
+        pool.release(pool.affordable_cache(plan, size));
+        if pool.reserved + plan.size > pool.limit {
+            pool.release(0);
+            plan = pool.plan(size, alignment, (pool.limit - pool.reserved) / 2);
+        }
+        if pool.reserved + plan.size > pool.limit {
+            return pool.take_anywhere(size, alignment);
+        }
+        // No better aligned than it has to be.
+        let start = self.next_start.next_multiple_of(2 * plan.alignment) + plan.alignment;
+        self.next_start = start + plan.size;
+        Some(pool.grow(plan, start, size, |_| (start, plan.size)))
+    }
+
+    fn fill(&mut self, size: u64, alignment: u64) -> Vec<Block> {
+        std::iter::from_fn(|| self.take(size, alignment, 0)).collect()
+    }
+
     fn allocate(&mut self, size: u64, alignment: u64, stream: u64) {
-        self.pool.reclaim(false);
-        let reused = self
-            .pool
-            .take_pending(stream, size, alignment, PendingSearch::All);
-        let block = reused
-            .or_else(|| self.pool.take(size, alignment))
-            .unwrap_or_else(|| {
-                let plan = self.pool.plan(size, alignment);
-                self.pool.release_for(plan, size);
-                // No better aligned than it has to be.
-                let start = self.next_start.next_multiple_of(2 * plan.alignment) + plan.alignment;
-                self.next_start = start + plan.size;
-                self.pool
-                    .grow(plan, start, size, alignment, |_| (start, plan.size))
-            });
+        let block = self.take(size, alignment, stream).unwrap();
         let (start, length) = *self.pool.chunk(&block);
         assert!(block.pointer >= start && block.pointer + size <= start + length);
         assert_eq!((block.pointer % alignment, block.size), (0, size));
@@ -106,7 +119,7 @@ proptest! {
         }
         model.freed.iter().for_each(|freed| freed.1.set(true));
         model.live.drain(..).for_each(|block| model.pool.put(block));
-        model.pool.reclaim(true);
+        model.pool.reclaim(true, |fence| fence.get());
         model.pool.release(0);
         prop_assert_eq!((model.pool.reserved, model.pool.cached, model.pool.live), (0, 0, 0));
     }
@@ -123,6 +136,33 @@ proptest! {
             }
         }
         prop_assert!(model.peak_reserved <= with_slack(model.pool.peak) + MAX_SLAB);
+    }
+
+    #[test]
+    fn equal_blocks_fill_nine_tenths_of_a_limit(size in size_up_to(27), earlier in size_up_to(27), count in 20..3000_u64) {
+        let size = size.next_multiple_of(256);
+        let limit = (count * size).max(8 * MIB);
+        let mut model = Model::with_limit(limit);
+        let cached = (0..100).map_while(|_| model.take(earlier, 256, 0)).collect::<Vec<_>>();
+        cached.into_iter().for_each(|block| model.pool.put(block));
+        prop_assert!(model.fill(size, 256).len() as u64 * size >= limit / 10 * 9);
+    }
+
+    #[test]
+    fn a_dry_run_names_frees_that_suffice_and_fails_only_if_all_would(
+        sizes in prop::collection::vec((size_up_to(22), 0..4), 60), wanted in size_up_to(25)
+    ) {
+        let mut model = Model::with_limit(32 * MIB);
+        let mut candidates = Vec::new();
+        for (size, kind) in sizes {
+            candidates.extend(model.take(size, 256, 0).filter(|_| kind > 0));
+        }
+        let _rest = model.fill(wanted, 256);
+        let bytes = model.pool.reserved + wanted.next_multiple_of(4096) - 32 * MIB;
+        let chosen = model.pool.blocks_to_free(&candidates, Shortfall { bytes, piece: Some((wanted, 256)) });
+        let all = (0..candidates.len()).collect();
+        chosen.as_ref().unwrap_or(&all).iter().for_each(|&index| model.pool.put(candidates[index]));
+        prop_assert_eq!(model.take(wanted, 256, 0).is_some(), chosen.is_some());
     }
 }
 
@@ -141,5 +181,41 @@ fn a_slab_can_be_filled_with_its_smallest_blocks() {
     let mut model = Model::new();
     model.allocate(1, 256, 0);
     let more = std::iter::from_fn(|| model.pool.take(1, 256)).count() as u64;
-    assert_eq!(more + 1, TIERS[0].1 / 256);
+    assert_eq!(more + 1, TIERS[0].slab.start / 256);
+}
+
+#[test]
+fn a_full_pool_gives_any_size_the_room_in_other_sizes_slabs() {
+    for (first, second) in [
+        (65536, 65537),
+        (65536, 3 * MIB),
+        (MIB / 2, 4096),
+        (3 * MIB, 8192),
+    ] {
+        let mut model = Model::with_limit(256 * MIB);
+        let mut kept = BTreeSet::new();
+        for block in model.fill(first, 256) {
+            if !kept.insert(block.chunk) {
+                model.pool.put(block);
+            }
+        }
+        let got = model.fill(second, 256).len() as u64 * second;
+        assert!(got > 160 * MIB, "{got} bytes of {second} after {first}");
+    }
+}
+
+#[test]
+fn a_dry_run_passes_over_blocks_that_would_not_help() {
+    let mut model = Model::with_limit(64 * MIB);
+    let [_fixed, beside, large] =
+        [256, 256, 40 * MIB].map(|size| model.take(size, 256, 0).unwrap());
+    let lack = Shortfall {
+        bytes: MIB,
+        piece: Some((30 * MIB, 256)),
+    };
+    assert_eq!(
+        model.pool.blocks_to_free(&[beside, large], lack),
+        Some(vec![1])
+    );
+    assert_eq!(model.pool.blocks_to_free(&[beside], lack), None);
 }

@@ -149,6 +149,12 @@ pub const TEXT_SLOTS: [&str; 4] = ["last_error", "version_string", "status_name"
 
 unsafe extern "C" fn ignore_status(_: *mut c_void, _: VkfStatus) {}
 unsafe extern "C" fn record_nothing(_: *mut c_void, _: *mut c_void) {}
+unsafe extern "C" fn ignore_buffers(
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *const *const VkfNativeBuffer,
+) {
+}
 
 /// The first line names the variables that the calls use.
 macro_rules! slots {
@@ -238,6 +244,9 @@ pub const SLOTS: &[Slot] = slots! {
     native_buffer(context, device, managed, 4, out.cast()) -> of::<VkfNativeBuffer>();
     native_record(stream, Some(record_nothing), null_mut(), null(), 0);
     mem_export(context, a.exportable.raw(), out.cast()) -> of::<VkfExport>();
+    context_reset_peaks(context, device);
+    context_set_release_threshold(context, device, u64::MAX);
+    native_record_buffers(stream, Some(ignore_buffers), null_mut(), null(), 0);
 };
 
 const _: () = assert!(

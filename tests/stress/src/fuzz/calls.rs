@@ -150,8 +150,15 @@ calls! { a:
         s = a.handle(S), record = a.rng.pick(&[None, Some(on_record as _)]), user = a.pageable(),
         ranges = ranges(a), range_count = a.count(3, VKF_MAX_RANGES) as u32
     );
+    native_record_buffers(
+        s = a.handle(S), record = a.rng.pick(&[None, Some(on_record_buffers as _)]), user = a.pageable(),
+        ranges = ranges(a), range_count = a.count(3, VKF_MAX_RANGES) as u32
+    );
+    context_reset_peaks(c = a.handle(C), device = a.device());
+    context_set_release_threshold(c = a.handle(C), device = a.device(), bytes = a.size(SIZE) as u64);
 }
 
+unsafe extern "C" fn on_record_buffers(_: *mut c_void, _: *mut c_void, _: *const *const VkfNativeBuffer) {}
 unsafe extern "C" fn on_status(_: *mut c_void, _: VkfStatus) {}
 unsafe extern "C" fn on_record(_: *mut c_void, _: *mut c_void) {}
 

@@ -1,0 +1,150 @@
+//! One step of making room: choosing the pending frees and the replicas that a request needs, and
+//! waiting for those.
+
+use super::{Fence, Heap};
+use crate::error::Result;
+use crate::memory::{AllocationRequest, Block, MemoryClass, MemoryKind, Shortfall};
+use crate::os;
+use crate::stream::{CallbackCheck, WaitSet};
+
+/// Pending frees that this thread can wait for, and whether there are others.
+pub(super) struct PendingFrees {
+    blocks: Vec<Block>,
+    /// By block.
+    fences: Vec<Fence>,
+    /// The number of the first epoch that is not done, and the work of each from there on.
+    epochs: (u64, Vec<WaitSet>),
+    pub has_held: bool,
+}
+
+/// A request that a device has refused, and what is being done about it. Managed memory fills this
+/// in: it offers replicas, and evicts those that are chosen.
+pub struct Shortage<'a> {
+    heap: &'a Heap,
+    /// The pool that replicas come from.
+    class: MemoryClass,
+    lack: Shortfall,
+    frees: PendingFrees,
+    /// Which of `frees` are needed, once a choice has been made.
+    awaited: Option<Vec<usize>>,
+    /// No other call can take these before this one has had its try.
+    evicted: Vec<(Block, WaitSet)>,
+    /// Whether a callback holds up work that might have made room.
+    pub is_held: bool,
+}
+
+impl PendingFrees {
+    pub fn collect(heap: &Heap, includes: impl Fn(MemoryClass) -> bool) -> Self {
+        let mut all = Vec::new();
+        for pool in heap.pools.iter().filter(|pool| includes(pool.class)) {
+            let blocks = pool.blocks.lock();
+            all.extend(
+                blocks
+                    .pending()
+                    .map(|(block, fence)| (block, fence.clone())),
+            );
+        }
+        let (mut check, count) = (CallbackCheck::default(), all.len());
+        let epochs = match all
+            .iter()
+            .any(|(_, fence)| matches!(fence, Fence::Epoch(_)))
+        {
+            true => heap.streams.epochs.awaitable(&mut check),
+            false => (0, Vec::new()),
+        };
+        all.retain(|(_, fence)| match fence {
+            Fence::Work(work) => check.can_await(work),
+            Fence::Epoch(number) => *number < epochs.0 + epochs.1.len() as u64,
+        });
+        let (blocks, fences): (Vec<_>, _) = all.into_iter().unzip();
+        Self {
+            has_held: blocks.len() < count,
+            blocks,
+            fences,
+            epochs,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn wait(&self, indices: impl IntoIterator<Item = usize>) -> Result<()> {
+        let ((first, work), mut epochs) = (&self.epochs, 0);
+        for index in indices {
+            match &self.fences[index] {
+                Fence::Work(work) => work.wait()?,
+                Fence::Epoch(number) => epochs = epochs.max((number + 1).saturating_sub(*first)),
+            }
+        }
+        work[..epochs as usize].iter().try_for_each(WaitSet::wait)
+    }
+}
+
+impl<'a> Shortage<'a> {
+    pub(super) fn new(heap: &'a Heap, request: &AllocationRequest) -> Self {
+        let (device, factory) = (request.class.device, &heap.resources.factory);
+        let class = MemoryClass::plain(device, MemoryKind::Device);
+        let (size, budget) = (
+            request.size.next_multiple_of(os::page_size()),
+            &factory.budgets[device],
+        );
+        // Asking the driver takes time, and a limit that the caller has set is nearly always lower.
+        let is_limited = budget.limit < factory.devices[device].adapter.memory.device_size();
+        let spare = match budget.spare() {
+            spare if is_limited && spare < size => spare,
+            _ => heap.spare(device),
+        };
+        let frees = PendingFrees::collect(heap, |other| other == class);
+        Self {
+            heap,
+            class,
+            lack: Shortfall {
+                // The driver may refuse what it seems to have, and then any chunk may help.
+                bytes: size.saturating_sub(spare).max(1),
+                piece: (request.class == class).then_some((request.size, request.alignment)),
+            },
+            is_held: frees.has_held,
+            frees,
+            awaited: None,
+            evicted: Vec::new(),
+        }
+    }
+
+    pub fn device(&self) -> usize {
+        self.class.device
+    }
+
+    /// If the pending frees and the first few of these replicas would make room, it gives the
+    /// indices of the replicas that must go.
+    pub fn choose(&mut self, replicas: &[Block]) -> Option<Vec<usize>> {
+        let (candidates, frees) = ([&self.frees.blocks, replicas].concat(), self.frees.len());
+        let pool = self.heap.pools[self.class.index()].blocks.lock();
+        let chosen = pool.blocks_to_free(&candidates, self.lack)?.into_iter();
+        let (awaited, victims): (_, Vec<_>) = chosen.partition(|&index| index < frees);
+        self.awaited = Some(awaited);
+        Some(victims.into_iter().map(|index| index - frees).collect())
+    }
+
+    /// Takes the block of a replica that has been evicted, and the work that still uses it.
+    pub fn add_evicted(&mut self, block: Block, users: WaitSet) {
+        self.evicted.push((block, users));
+    }
+
+    /// Waits for what was chosen, and tells whether there was a choice.
+    pub(super) fn wait(&self) -> Result<bool> {
+        self.frees.wait(self.awaited.iter().flatten().copied())?;
+        self.evicted
+            .iter()
+            .try_for_each(|(_, users)| users.wait())?;
+        Ok(self.awaited.is_some())
+    }
+}
+
+impl Drop for Shortage<'_> {
+    fn drop(&mut self) {
+        for (block, users) in self.evicted.drain(..) {
+            self.heap.put(self.class, block, Fence::Work(users), None);
+        }
+    }
+}
