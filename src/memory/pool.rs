@@ -233,7 +233,14 @@ impl<C, F> Pool<C, F> {
     pub fn take(&mut self, size: u64, alignment: u64) -> Option<Block> {
         let in_slab = tier_for(size, alignment).and_then(|tier| {
             let latest = &mut self.tiers[tier].latest;
-            *latest = (size, if latest.0 == size { latest.1.saturating_add(1) } else { 1 });
+            *latest = (
+                size,
+                if latest.0 == size {
+                    latest.1.saturating_add(1)
+                } else {
+                    1
+                },
+            );
             let needs_fit = latest.1 >= MIN_EQUAL_RUN && self.reserved > self.limit / 4;
             self.search_tier(tier, size, alignment, needs_fit)
         });
@@ -248,7 +255,13 @@ impl<C, F> Pool<C, F> {
         Some(self.occupy(chunk, pointer, size))
     }
 
-    fn search_tier(&mut self, tier: usize, size: u64, alignment: u64, needs_fit: bool) -> Option<(usize, u64)> {
+    fn search_tier(
+        &mut self,
+        tier: usize,
+        size: u64,
+        alignment: u64,
+        needs_fit: bool,
+    ) -> Option<(usize, u64)> {
         let (holes, shift) = (
             &self.tiers[tier].holes,
             TIERS[tier].granule.trailing_zeros(),
@@ -262,7 +275,11 @@ impl<C, F> Pool<C, F> {
             ))
         };
         let mut smallest = holes.smallest(granules)?;
-        while needs_fit && self.entry(smallest.chunk()).is_empty_and_unfit_for(granules << shift) {
+        while needs_fit
+            && self
+                .entry(smallest.chunk())
+                .is_empty_and_unfit_for(granules << shift)
+        {
             smallest = holes.after(smallest)?;
         }
         let (hole, run) = fit(smallest).or_else(|| {

@@ -58,7 +58,7 @@ fn is_vulkan(site: &str) -> bool {
 }
 
 /// A profile, and the model's options under it.
-const MODELS: [(&str, &str); 7] = [
+const MODELS: [(&str, &str); 8] = [
     ("discrete", "--threads 6"),
     ("discrete,validated", "--threads 4"),
     ("discrete,no_import,small_bar", "--threads 4"),
@@ -66,6 +66,7 @@ const MODELS: [(&str, &str); 7] = [
     ("plain", "--threads 6"),
     ("discrete,preloaded", "--threads 4 --refusals"),
     ("discrete,hardware", "--threads 4"),
+    ("discrete", "--threads 4 --limit 6"),
 ];
 
 #[derive(clap::Args)]

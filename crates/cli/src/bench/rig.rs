@@ -13,6 +13,7 @@ use super::measure::{Contender, Effort, Round, Sample, Series, alternate};
 use super::scale::Scale;
 use super::side::{PageableBuffers, Side};
 use crate::environment;
+use crate::outcome::skip;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -119,6 +120,21 @@ impl Rig {
         // The user's own trace file belongs to the main context.
         let trace = trace.map(Path::as_os_str);
         Ok(environment::with("VKFERRY_TRACE", trace, || builder.build())?.into())
+    }
+
+    pub fn limited_context(&self, memory_limit: usize) -> Result<Context> {
+        let builder = Context::builder().devices(&[self.device.index]);
+        let builder = builder.memory_limit(memory_limit as u64);
+        Ok(environment::with("VKFERRY_TRACE", None, || {
+            builder.build()
+        })?)
+    }
+
+    pub fn need_replicas(&self) -> Result<()> {
+        if self.device.has(vkferry_client::VKF_DEVICE_UNIFIED) {
+            return skip("a unified device has no memory of its own; set VKFERRY_DISABLE=unified");
+        }
+        Ok(())
     }
 
     pub fn ferry(&self, context: &Arc<Context>) -> Result<Side> {

@@ -256,6 +256,13 @@ fn missing_descriptors_arrays_and_functions_are_refused() -> Outcome {
     ))));
     invalid!(check(slot!(stream_callback(stream, None, null_mut()))));
     invalid!(check(slot!(stream_set_name(stream, null()))));
+    invalid!(check(slot!(native_record_buffers(
+        stream,
+        None,
+        null_mut(),
+        null(),
+        0
+    ))));
     invalid!(check(slot!(native_record(
         stream,
         None,

@@ -1,4 +1,4 @@
-//! Managed memory that is larger than a device.
+//! Managed allocations that do not fit a device together.
 
 use crate::support::kernels::Affine;
 use crate::support::*;
@@ -74,7 +74,7 @@ fn a_launch_that_cannot_fit_is_refused_with_the_sizes_and_nothing_is_lost() -> O
         .try_for_each(|region| stream.stir(region, PART, 1))?;
     let ranges = regions
         .each_ref()
-        .map(|region| range(region, PART, VKF_ACCESS_OVERWRITE, VKF_NO_ARG));
+        .map(|region| range(region, BLOCK, VKF_ACCESS_OVERWRITE, VKF_NO_ARG));
     refused!(
         stream.launch(gpu.affine()?, [1; 3], &[], &ranges),
         VKF_ERROR_OUT_OF_MEMORY,
@@ -116,6 +116,77 @@ fn an_allocation_of_device_memory_evicts_replicas() -> Outcome {
 }
 
 #[apply(case!)]
+fn nothing_is_evicted_for_what_cannot_fit_beside_the_plain_allocations() -> Outcome {
+    let gpu = gpu_with_replicas()?;
+    gpu.need_allocation(LIMIT)?;
+    let _plain = gpu.alloc(VKF_MEMORY_DEVICE, LIMIT / 2)?;
+    let (small, large) = (
+        gpu.regions([Managed; 4], 3 * MIB)?,
+        gpu.region(Managed, LIMIT * 5 / 8)?,
+    );
+    let (stream, evicted) = (gpu.mirrored()?, gpu.device_stats(0)?.bytes_evicted);
+    small
+        .iter()
+        .try_for_each(|region| stream.stir(region, PART, 1))?;
+    refused!(
+        gpu.alloc(VKF_MEMORY_DEVICE, large.size),
+        VKF_ERROR_OUT_OF_MEMORY
+    );
+    refused!(
+        stream.prefetch(&large, large.size, 0),
+        VKF_ERROR_OUT_OF_MEMORY
+    );
+    refused!(gpu.device_address(0, &large, 4), VKF_ERROR_OUT_OF_MEMORY);
+    stream.set(&large, 1, large.size)?;
+    stream.stir(&large, PART, 2)?;
+    assert_eq!(gpu.device_stats(0)?.bytes_evicted, evicted);
+    Ok(stream.check(small.iter().chain([&large]))?)
+}
+
+#[apply(case!)]
+fn a_replica_that_shares_its_slab_with_an_allocation_is_not_evicted_for_a_large_block() -> Outcome {
+    let gpu = gpu_with_replicas()?;
+    let (oldest, _plain) = (
+        gpu.region(Managed, PART)?,
+        gpu.alloc(VKF_MEMORY_DEVICE, PART)?,
+    );
+    let (regions, stream) = (gpu.regions([Managed; 4], BLOCK)?, gpu.mirrored()?);
+    [&oldest]
+        .into_iter()
+        .chain(&regions)
+        .try_for_each(|region| stream.stir(region, PART, 1))?;
+    assert!(is_on_device(&gpu, &oldest)? && !is_on_device(&gpu, &regions[0])?);
+    Ok(())
+}
+
+#[apply(case!)]
+fn replicas_that_a_callback_has_held_are_the_first_to_go_once_it_returns() -> Outcome {
+    let gpu = gpu_with_replicas()?;
+    let (regions, held, other) = (
+        gpu.regions([Managed; 5], BLOCK)?,
+        gpu.mirrored()?,
+        gpu.mirrored()?,
+    );
+    let resident = || {
+        regions
+            .iter()
+            .map(|region| is_on_device(&gpu, region))
+            .collect::<Result<Vec<_>>>()
+    };
+    let gate = Gate::hold(&held)?;
+    held.stir(&regions[0], PART, 1)?;
+    regions[1..4]
+        .iter()
+        .try_for_each(|region| other.stir(region, PART, 1))?;
+    assert_eq!(resident()?, [true, false, true, true, false]);
+    gate.release();
+    held.synchronize()?;
+    other.stir(&regions[4], PART, 1)?;
+    assert_eq!(resident()?, [false, false, true, true, true]);
+    Ok(other.check(&regions)?)
+}
+
+#[apply(case!)]
 fn a_callback_may_evict_what_needs_no_wait() -> Outcome {
     let gpu = gpu_with_replicas()?;
     gpu.need_allocation(LIMIT)?;
@@ -143,14 +214,28 @@ fn replicas_behind_a_callback_are_not_awaited() -> Outcome {
         .iter()
         .try_for_each(|region| held.stir(region, PART, 1))?;
     refused!(
-        other.prefetch(&regions[3], PART, 0),
-        VKF_ERROR_OUT_OF_MEMORY
+        other.prefetch(&regions[3], BLOCK, 0),
+        VKF_ERROR_OUT_OF_MEMORY,
+        "callback"
     );
-    other.stir(&regions[3], PART, 2)?;
+    let whole = [
+        range(&regions[3], BLOCK, VKF_ACCESS_READ_WRITE, 0),
+        range(&regions[3], 0, VKF_ACCESS_READ, 8),
+    ];
+    other.launch(
+        gpu.affine()?,
+        [1; 3],
+        bytes_of(&Affine::stir(2).args(PART)),
+        &whole,
+    )?;
+    regions[3]
+        .at(0)
+        .expect(&Affine::stir(2).of_bytes(&regions[3].at(0).expected(PART)));
+    assert!(!is_on_device(&gpu, &regions[3])?);
     other.check_part(regions[3].at(0), PART)?;
     gate.release();
     held.synchronize()?;
-    other.prefetch(&regions[3], PART, 0)?;
+    other.prefetch(&regions[3], BLOCK, 0)?;
     other.stir(&regions[3], PART, 3)?;
     Ok(other.check(&regions)?)
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod callbacks;
+mod check;
 mod conflicts;
 mod conventions;
 mod copies;
@@ -22,6 +23,7 @@ mod pageable;
 mod pipelines;
 mod pitched;
 mod pointers;
+mod pools;
 mod process;
 mod registration;
 mod resources;
@@ -30,3 +32,4 @@ mod sizes;
 mod submissions;
 mod threads;
 mod trace;
+mod windows;

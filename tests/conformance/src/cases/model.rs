@@ -7,8 +7,9 @@ use crate::support::kernels::Affine;
 use crate::support::*;
 
 const STREAMS: usize = 6;
-/// All uses fall into the start of an allocation, so that they overlap often.
-const WINDOW: usize = 8 * KIB;
+/// The uses of a step fall into this many bytes of each allocation, so that they overlap often.
+const AREA: usize = 8 * KIB;
+const MAX_REACH: usize = 88 * KIB;
 const MAX_USE: usize = 3 * KIB;
 
 /// Where each byte is valid, as a bit for each location, and the least that must have moved.
@@ -79,20 +80,26 @@ enum Step {
     Upload(Span),
     Download(Span),
     Set(Span),
+    /// The rows of a pitched copy, each its destination and its source.
+    Rows(Vec<(Span, Span)>),
     Prefetch(Span, i32),
     /// An acquisition, and a callback that uses it.
     Host(Span, u32),
 }
 
 impl Step {
-    fn random(rng: &mut Rng, allocations: usize) -> Self {
-        let choice = rng.below(10);
+    /// `origin` is where the area starts.
+    fn random(rng: &mut Rng, allocations: usize, origin: usize) -> Self {
+        let choice = rng.below(11);
+        if choice == 10 {
+            return Self::random_rows(rng, allocations, origin);
+        }
         // Kernels take whole words; all else takes any byte.
         let unit = if choice < 3 { 4 } else { 1 };
         let most = rng.pick(&[16, 256, MAX_USE]);
         let size = rng.between(1, most / unit) * unit;
         let mut span = || {
-            let start = rng.below((WINDOW - size) / unit) * unit;
+            let start = origin + rng.below((AREA - size) / unit) * unit;
             Span {
                 allocation: rng.below(allocations),
                 bytes: start..start + size,
@@ -115,6 +122,23 @@ impl Step {
         }
     }
 
+    fn random_rows(rng: &mut Rng, allocations: usize, origin: usize) -> Self {
+        let (width, height, first) = (
+            rng.between(1, 48),
+            rng.between(2, 60),
+            rng.below(allocations),
+        );
+        let [dst, src] = [first, (first + 1) % allocations].map(|allocation| {
+            let pitch = rng.pick(&[48, 64, 64, 96, 101]);
+            let start = origin + rng.below(AREA - height * pitch);
+            (0..height).map(move |row| Span {
+                allocation,
+                bytes: start + row * pitch..start + row * pitch + width,
+            })
+        });
+        Self::Rows(dst.zip(src).collect())
+    }
+
     /// What it does to managed memory, in order, on a stream of this device.
     fn accesses(&self, device: i32) -> Vec<(&Span, i32, u32)> {
         match self {
@@ -124,6 +148,14 @@ impl Step {
                     (dst, device, VKF_ACCESS_OVERWRITE),
                 ]
             }
+            Self::Rows(rows) => (rows.iter())
+                .flat_map(|(dst, src)| {
+                    [
+                        (src, device, VKF_ACCESS_READ),
+                        (dst, device, VKF_ACCESS_OVERWRITE),
+                    ]
+                })
+                .collect(),
             Self::Stir(span) => vec![(span, device, VKF_ACCESS_READ_WRITE)],
             Self::Fill(span) | Self::Upload(span) | Self::Set(span) => {
                 vec![(span, device, VKF_ACCESS_OVERWRITE)]
@@ -166,9 +198,22 @@ impl Run<'_> {
             Step::Stir(span) => launch(span, span, Affine::stir(salt))?,
             Step::Fill(span) => launch(span, span, Affine::constant(salt))?,
             Step::Copy { dst, src } => stream.copy(at(dst), at(src), size)?,
-            Step::Upload(span) => stream.copy(at(span), self.source.at(serial % WINDOW), size)?,
+            Step::Upload(span) => stream.copy(at(span), self.source.at(serial % AREA), size)?,
             Step::Download(span) => stream.copy(self.sink.at(serial * MAX_USE), at(span), size)?,
             Step::Set(span) => stream.set(at(span), salt as u8, size)?,
+            Step::Rows(rows) => {
+                let side = |first: &Span, second: &Span| {
+                    (at(first).into(), second.bytes.start - first.bytes.start)
+                };
+                stream.copy_2d(
+                    side(&rows[0].0, &rows[1].0),
+                    side(&rows[0].1, &rows[1].1),
+                    size,
+                    rows.len(),
+                )?;
+                rows.iter()
+                    .for_each(|(dst, src)| at(dst).expect_copy(at(src), size));
+            }
             Step::Prefetch(span, location) => stream.prefetch(at(span), size, *location)?,
             Step::Host(span, access) => {
                 self.verdicts.push((
@@ -232,14 +277,16 @@ fn touch_on_host(
 fn run(gpu: &Gpu, seed: u64, allocations: usize, size: usize, tight: bool) -> Outcome {
     let steps = by_effort(200, 500, 2000);
     let exact = !tight && gpu.placement()? == Placement::Replicated;
+    // The area slides back and forth over this many bytes.
+    let reach = (size - AREA).min(MAX_REACH);
     let make = |index: usize| gpu.region_on(index as i32 % 3, Managed, size);
     let mut run = Run {
         gpu,
         managed: (0..allocations).map(make).collect::<Outcome<_>>()?,
-        source: gpu.region(Registered, WINDOW + MAX_USE)?,
+        source: gpu.region(Registered, AREA + MAX_USE)?,
         sink: gpu.region(Host, steps * MAX_USE)?,
         validity: Validity {
-            places: vec![vec![bit(VKF_LOCATION_HOST); WINDOW]; allocations],
+            places: vec![vec![bit(VKF_LOCATION_HOST); reach + AREA]; allocations],
             migrated: 0,
         },
         touches: Vec::new(),
@@ -251,7 +298,14 @@ fn run(gpu: &Gpu, seed: u64, allocations: usize, size: usize, tight: bool) -> Ou
     let (mut rng, before) = (Rng::new(seed), gpu.stats()?.bytes_migrated);
     let mut gates: [Option<Gate>; STREAMS] = Default::default();
     for serial in 0..steps {
-        let (index, step) = (rng.below(STREAMS), Step::random(&mut rng, allocations));
+        let origin = (serial * KIB / 2 % (2 * reach + 4))
+            .abs_diff(reach)
+            .min(reach)
+            & !3;
+        let (index, step) = (
+            rng.below(STREAMS),
+            Step::random(&mut rng, allocations, origin),
+        );
         step!("seed {seed}, step {serial} on stream {index}: {step:?}");
         match rng.below(40) {
             0 | 1 => gates[index] = Some(Gate::hold(&streams[index])?),
@@ -293,7 +347,7 @@ fn run(gpu: &Gpu, seed: u64, allocations: usize, size: usize, tight: bool) -> Ou
 #[apply(case!)]
 fn random_uses_match_the_model_and_move_its_minimum() -> Outcome {
     let gpu = gpus(3)?;
-    (0..by_effort(2, 5, 50)).try_for_each(|seed| run(&gpu, seed, 3, WINDOW, false))
+    (0..by_effort(2, 5, 50)).try_for_each(|seed| run(&gpu, seed, 3, AREA, false))
 }
 
 #[apply(case!)]
@@ -304,5 +358,23 @@ fn random_uses_match_the_model_under_a_tight_limit() -> Outcome {
     assert!(
         gpu.device_stats(0)?.bytes_evicted > evicted || gpu.placement()? != Placement::Replicated
     );
+    Ok(())
+}
+
+#[apply(case!)]
+fn random_uses_of_arrays_larger_than_a_device_match_the_model() -> Outcome {
+    const ROOM: usize = 48 * KIB;
+    let devices = [default_device()?.index; 3];
+    let gpu = Gpu::build(
+        &Context::builder()
+            .devices(&devices)
+            .memory_limit(ROOM as u64),
+    )?;
+    (0..by_effort(2, 5, 50)).try_for_each(|seed| run(&gpu, 200 + seed, 3, 2 * ROOM, true))?;
+    for device in 0..3 {
+        let stats = gpu.device_stats(device)?;
+        assert!(stats.bytes_written_back > 0 || gpu.placement()? != Placement::Replicated);
+        assert_at_most("device memory", stats.peak_bytes_reserved, ROOM);
+    }
     Ok(())
 }

@@ -364,6 +364,47 @@ fn a_pitched_write_leaves_the_gaps_of_managed_memory_where_they_are_valid() -> O
     Ok(gpu.migrates(64 * 20, || stream.check([&managed]))?)
 }
 
+#[apply(case!)]
+fn the_gaps_between_many_rows_of_managed_memory_move_in_a_few_operations() -> Outcome {
+    let gpu = gpu()?;
+    let operations = || {
+        routes()
+            .map(|(route, _)| Ok(gpu.route_stats(route)?.operations))
+            .sum::<Result<u64>>()
+    };
+    for (extent, gap) in [([200, 1080, 1], 56), ([3, 5000, 1], 2), ([24, 50, 40], 8)] {
+        step!("{extent:?}");
+        let (spaced, dense) = (
+            Layout::spaced(extent, 12, gap),
+            Layout::spaced(extent, 0, 0),
+        );
+        let size = spaced.end(extent).next_multiple_of(4);
+        let ([managed, host], stream) = (gpu.regions([Managed, Host], size)?, gpu.mirrored()?);
+        let (before, bytes) = (operations()?, extent.iter().product::<usize>());
+        copy(&stream, &managed, spaced, &host, dense, extent)?;
+        gpu.migrates(size - bytes, || stream.prefetch(&managed, size, 0))?;
+        gpu.migrates(bytes, || stream.check([&managed]))?;
+        assert_at_most("operations", operations()? - before, 40);
+    }
+    Ok(())
+}
+
+/// Rule 19.
+#[apply(case!)]
+fn interleaved_rows_of_managed_memory_do_not_depend_on_each_other() -> Outcome {
+    let gpu = gpu()?;
+    let (extent, [managed, host]) = ([40, 300, 1], gpu.regions([Managed, Host], 30_000)?);
+    let (held, running) = (gpu.mirrored()?, gpu.mirrored()?);
+    let rows_at = |offset| Layout::spaced(extent, offset, 60);
+    let gate = Gate::hold(&held)?;
+    copy(&held, &managed, rows_at(0), &host, rows_at(1), extent)?;
+    copy(&running, &managed, rows_at(40), &host, rows_at(2), extent)?;
+    running.synchronize()?;
+    copy(&running, &managed, rows_at(39), &host, rows_at(3), extent)?;
+    waits_for(gate, || running.synchronize())?;
+    Ok(running.check([&managed])?)
+}
+
 #[apply(per_allocated_kind!)]
 fn each_row_of_a_pitched_allocation_starts_on_256_bytes(kind: Kind) -> Outcome {
     let gpu = gpu()?;

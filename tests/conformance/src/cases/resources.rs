@@ -97,6 +97,33 @@ fn captured_uploads_behind_a_gate_stay_within_the_staging_bound() -> Outcome {
     Ok(stream.check([&device])?)
 }
 
+#[apply(slow!)]
+fn captured_uploads_stop_at_their_stated_bound_behind_a_gate_and_only_there() -> Outcome {
+    const SIZE: usize = 64 * KIB;
+    const COUNT: usize = VKF_MAX_CAPTURED as usize / SIZE;
+    let gpu = gpu()?;
+    os::need_host_memory(2 * COUNT * SIZE)?;
+    // The CPU does copies to host memory, which a software device would take minutes for.
+    let ([host, pageable], stream) = (gpu.regions([Host, Pageable], 2 * SIZE)?, gpu.mirrored()?);
+    let upload = |index: usize| stream.copy(&host, pageable.at(index), SIZE);
+    let batch = |count| stream.copy_batch(&vec![copy_row(host.at(SIZE), &pageable, SIZE); count]);
+    let gate = Gate::hold(&stream)?;
+    (1..COUNT).try_for_each(upload)?;
+    refused!(batch(2), VKF_ERROR_OUT_OF_MEMORY, VKF_MAX_CAPTURED);
+    upload(0)?;
+    refused!(
+        upload(1),
+        VKF_ERROR_OUT_OF_MEMORY,
+        VKF_MAX_CAPTURED,
+        "callback"
+    );
+    gate.release();
+    stream.check([&host])?;
+    batch(COUNT + 100)?;
+    host.at(SIZE).expect_copy(pageable.at(0), SIZE);
+    Ok(stream.check([&host])?)
+}
+
 /// A context that uses a little of everything, and frees nothing itself.
 fn use_a_context(memory: &Mapping) -> Outcome {
     let gpu = Gpu::fresh()?;

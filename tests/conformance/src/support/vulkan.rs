@@ -81,3 +81,33 @@ pub fn record<F: FnMut(vk::CommandBuffer)>(
         count
     )))
 }
+
+/// `vkf_native_record_buffers` with a closure.
+pub fn record_buffers(
+    stream: &Stream,
+    ranges: &[VkfRange],
+    mut commands: impl FnMut(vk::CommandBuffer, &[VkfNativeBuffer]),
+) -> Result {
+    type Closure<'a> = &'a mut dyn FnMut(*mut c_void, *const *const VkfNativeBuffer);
+    unsafe extern "C" fn run(
+        user: *mut c_void,
+        buffer: *mut c_void,
+        given: *const *const VkfNativeBuffer,
+    ) {
+        // SAFETY: `user` is the closure below, and the call that got it has not returned.
+        unsafe { (*user.cast::<Closure>())(buffer, given) }
+    }
+    let mut closure: Closure = &mut |buffer, given| {
+        // SAFETY: the library gives a buffer for each range.
+        let buffers = (0..ranges.len()).map(|index| unsafe { **given.add(index) });
+        commands(handle(buffer), &buffers.collect::<Vec<_>>());
+    };
+    let (user, count) = ((&raw mut closure).cast(), ranges.len() as u32);
+    check(slot!(native_record_buffers(
+        stream.raw(),
+        Some(run),
+        user,
+        ranges.as_ptr(),
+        count
+    )))
+}

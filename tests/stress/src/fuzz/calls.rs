@@ -158,7 +158,12 @@ calls! { a:
     context_set_release_threshold(c = a.handle(C), device = a.device(), bytes = a.size(SIZE) as u64);
 }
 
-unsafe extern "C" fn on_record_buffers(_: *mut c_void, _: *mut c_void, _: *const *const VkfNativeBuffer) {}
+unsafe extern "C" fn on_record_buffers(
+    _: *mut c_void,
+    _: *mut c_void,
+    _: *const *const VkfNativeBuffer,
+) {
+}
 unsafe extern "C" fn on_status(_: *mut c_void, _: VkfStatus) {}
 unsafe extern "C" fn on_record(_: *mut c_void, _: *mut c_void) {}
 

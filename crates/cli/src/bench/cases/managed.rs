@@ -13,7 +13,7 @@ use crate::bench::rig::{Measured, Rig};
 use crate::bench::scale::Scale;
 use crate::bench::side::Memory;
 use crate::bench::{data, host};
-use crate::outcome::{same_bytes, skip};
+use crate::outcome::same_bytes;
 use crate::units;
 
 const FEW_RANGES: usize = 100;
@@ -53,15 +53,8 @@ pub fn cases(scale: Scale) -> Vec<Case> {
     ]
 }
 
-fn need_replicas(rig: &Rig) -> Result<()> {
-    if rig.device.has(VKF_DEVICE_UNIFIED) {
-        return skip("a unified device has no memory of its own; set VKFERRY_DISABLE=unified");
-    }
-    Ok(())
-}
-
 fn prefetch(rig: &Rig) -> Result<Measured> {
-    need_replicas(rig)?;
+    rig.need_replicas()?;
     let (context, plan) = (&rig.context, Plan::whole(rig.scale.large));
     let size = plan.span;
     let (managed, stream) = (context.alloc(VKF_MEMORY_MANAGED, size)?, context.stream()?);
@@ -183,7 +176,7 @@ impl Striped {
 }
 
 fn enqueue_among_ranges(rig: &Rig, many: usize) -> Result<Measured> {
-    need_replicas(rig)?;
+    rig.need_replicas()?;
     let contender = |stripes| -> Result<Contender> {
         let striped = Striped::blank(&rig.context, stripes, many * RANGE_SIZE)?;
         striped.paint(&rig.context, striped.stripe_size)?;
@@ -197,7 +190,7 @@ fn enqueue_among_ranges(rig: &Rig, many: usize) -> Result<Measured> {
 }
 
 fn bookkeeping(rig: &Rig, ranges: usize) -> Result<Measured> {
-    need_replicas(rig)?;
+    rig.need_replicas()?;
     // Each stays alive, so that no later figure is lowered by its release.
     let growth = |size| -> Result<(Striped, f64)> {
         let striped = Striped::blank(&rig.context, ranges, size)?;
@@ -213,7 +206,7 @@ fn bookkeeping(rig: &Rig, ranges: usize) -> Result<Measured> {
 }
 
 fn peer_copy(rig: &Rig) -> Result<Measured> {
-    need_replicas(rig)?;
+    rig.need_replicas()?;
     let (context, plan) = (rig.new_context(2, None)?, Plan::whole(rig.scale.large));
     let size = plan.span;
     let on_device = |device| context.alloc_on(device, VKF_MEMORY_DEVICE, size);

@@ -7,8 +7,10 @@ mod frame;
 mod growth;
 mod large;
 mod managed;
+mod out_of_core;
 mod overhead;
 mod pipeline;
+mod pressure;
 mod register;
 mod small;
 mod sweep;
@@ -82,6 +84,7 @@ pub fn all(scale: Scale) -> Vec<Case> {
         bare::cases,
         pipeline::cases,
         managed::cases,
+        pressure::cases,
         register::cases,
         allocation::cases,
         frame::cases,
@@ -89,6 +92,7 @@ pub fn all(scale: Scale) -> Vec<Case> {
         sweep::cases,
         tracing::cases,
         growth::cases,
+        out_of_core::cases,
         large::cases,
     ];
     groups.iter().flat_map(|group| group(scale)).collect()
