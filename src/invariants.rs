@@ -3,10 +3,12 @@
 //! # The order of locks
 //!
 //! Every lock is one of `crate::sync` and has a [`Rank`]. A thread may block on a lock only if it
-//! ranks after every lock that the thread holds, so never on two of one rank. `try_lock` cannot
-//! block, and is exempt. So are the standard library's `Once`, `OnceLock` and `LazyLock`, which are
-//! used only for values whose making takes no lock. Builds with debug assertions panic at the first
-//! breach, whether or not it would have deadlocked.
+//! ranks after every lock that the thread holds. Only `Mutex::lock_all` takes several of one rank:
+//! the managed allocations of one operation, in the order of their pointers. The shards of a
+//! `ShardedLock` count as one lock. `try_lock` cannot block, and is exempt. So are the standard
+//! library's `Once`, `OnceLock` and `LazyLock`, which are used only for values whose making takes
+//! no lock. Builds with debug assertions panic at the first breach, whether or not it would have
+//! deadlocked.
 //!
 //! A new lock goes after every lock that can be held where it is taken, and before every lock that
 //! is taken under it, also by what is dropped there.
@@ -20,19 +22,20 @@
 //!    stream's `EnqueueGuard`, and pushes its work before it lets go. A launch looks its ranges up
 //!    earlier, and checks under the guard that they are still live.
 //! 2. **Make unfindable, then collect.** Whoever gives memory up first makes look-ups of it fail.
-//!    Only then does it note each stream's last operation in a `WaitSet`, under that stream's enqueue
-//!    lock (`Streams::pending_work`). A call that held the lock earlier is in the set, and one that
-//!    takes it later is refused.
+//!    Only then does it note each stream's last operation, under that stream's enqueue lock. A call
+//!    that held the lock earlier is in that set, and one that takes it later is refused. A free
+//!    keeps the set as an epoch (`Streams::end_epoch`), and waits for no stream's lock: where one
+//!    is held, whoever takes it next notes the last operation, before any look-up.
 //! 3. **Reuse or release only after that set** is done.
 //!
 //! Each kind of memory keeps rules 2 and 3 in one place:
 //!
 //! | Memory | Made unfindable by | Kept until | In |
 //! |---|---|---|---|
-//! | An allocation | Clearing its entry in the chunk's `Occupancy`, which cached look-ups read too | All streams' work so far is done | `heap/free.rs` |
+//! | An allocation | Clearing its entry in the chunk's `Occupancy`, which cached look-ups read too | All streams' work so far is done: that of its epoch and of all earlier ones | `heap/free.rs`, `stream/epoch.rs` |
 //! | One freed on a stream | The same | That stream's work so far is done; the caller has ordered all other uses before it | `heap/free.rs` |
-//! | A managed allocation | The same, under the managed table's lock | Its recorded uses are done too | `ManagedMemory::free` |
-//! | An evicted replica | Taking it out of the table, whose lock a use holds from look-up to commit | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
+//! | A managed allocation, with its replicas and any hidden copy | The same, under the managed table's lock, and then marking it freed under its own, which a use holds from that check to its commit | Its recorded uses are done too | `ManagedMemory::free` |
+//! | An evicted replica | Taking it out of its allocation, under that allocation's lock. A call that chooses a replica before it takes the lock for its commit pins it meanwhile (`ManagedSpans::pin`) | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
 //! | A registration | Taking it out of the address map, marking it for launches that have looked it up, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
 //! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the copy | `ResolvedCommand::wait_until` |
 //!
@@ -42,9 +45,10 @@
 //!
 //! The compiler cannot see these rules, so code asserts them with `unsafe` where it makes a
 //! `CopyOp`: in `EnqueueGuard::try_small_copy`, `ResolvedCommand::push` and `managed/migration.rs`.
-//! The routes take a `CopyOp` as proof. A launch keeps rule 1 in `LaunchRanges::enqueue`. Unless its
-//! kernel has `VKF_KERNEL_ONLY_RANGES`, it counts as a use of all memory but managed, listed or not.
-//! Its kernel is trusted to touch only what is live.
+//! The routes take a `CopyOp` as proof. The steps of `VKFERRY_CHECK` hold bare addresses too, and
+//! `ManagedGuard` records a use for each. A launch keeps rule 1 in `LaunchRanges::enqueue`. Unless
+//! its kernel has `VKF_KERNEL_ONLY_RANGES`, it counts as a use of all memory but managed, listed or
+//! not. Its kernel is trusted to touch only what is live.
 //!
 //! When a context is lost, its pending work is never done, so no fence passes and waits end early.
 //! What keeps memory safe then is that `ContextResources::check` reports the loss only once every
