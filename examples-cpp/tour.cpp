@@ -54,6 +54,25 @@ void read_managed_memory(const Context& context, const Stream& stream) {
   require(all_are(image, 8.0f), "the managed image did not come back");
 }
 
+void sweep_a_large_array(const Context& context, const Stream& compute) {
+  const vkferry::Kernel scale(context, scale_spv);
+  constexpr std::uint32_t slab = count / 4;
+  Buffer<float> volume(context, Memory::managed, count);
+  std::fill(volume.begin(), volume.end(), 2.0f);
+
+  const Stream ahead(context);
+  for (std::size_t at = 0; at < volume.size(); at += slab) {
+    if (at + slab < volume.size()) ahead.prefetch(volume.subspan(at + slab, slab), 0);
+    const auto part = volume.subspan(at, slab);
+    compute.launch(scale, scale_groups(slab), ScaleArgs{nullptr, nullptr, slab, 3.0f},
+                   vkferry::reads(part).as(&ScaleArgs::source),
+                   vkferry::updates(part).as(&ScaleArgs::result));
+  }
+  compute.acquire_host(volume, vkferry::Access::read);
+  compute.synchronize();
+  require(all_are(volume, 6.0f), "the sweep missed a slab");
+}
+
 void order_two_streams(const Context& context, const Stream& producer) {
   const Stream consumer(context);
   Buffer<float> on_device(context, Memory::device, count);
@@ -89,6 +108,7 @@ void tour() {
   use_a_pinned_container(context, stream);
   register_a_vector(context, stream);
   read_managed_memory(context, stream);
+  sweep_a_large_array(context, stream);
   order_two_streams(context, stream);
   allocate_in_stream_order(context, stream);
   std::printf("%s: every sample gave its result\n", context.properties().name);

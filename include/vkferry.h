@@ -278,7 +278,7 @@
 
 /**
  * The most pageable bytes that a stream saves for its pending uploads. A copy past that waits, or
- * gives VKF_ERROR_OUT_OF_MEMORY if a callback is in the way.
+ * gives VKF_ERROR_OUT_OF_MEMORY if a callback holds those up.
  */
 #define VKF_MAX_CAPTURED 1073741824
 
@@ -519,7 +519,7 @@ typedef struct VkfDeviceStats {
    */
   uint64_t bytes_evicted;
   /**
-   * Bytes that were valid nowhere else, and went back to the host for an eviction or ahead of it.
+   * The part of bytes_evicted that was valid nowhere else, and went back to the host.
    */
   uint64_t bytes_written_back;
   /**
@@ -1062,8 +1062,8 @@ VkfStatus vkf_mem_copy(struct VkfContext *context, void *dst, const void *src, s
 /**
  * Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
  * not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
- * on return. A pageable source of up to 64 KiB is captured without waiting, unless the
- * destination is pageable too. With managed memory, it also waits if it must evict.
+ * on return. A pageable source of up to 64 KiB is captured without waiting, up to VKF_MAX_CAPTURED,
+ * unless the destination is pageable too. With managed memory, it may wait as vkf_mem_alloc does.
  * VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
  * unmapped or foreign memory, a read-only destination, or sides that partly overlap.
  */
@@ -1098,8 +1098,8 @@ VkfStatus vkf_mem_copy_3d_async(struct VkfStream *stream, const struct VkfCopy3D
 VkfStatus vkf_mem_set(struct VkfContext *context, void *dst, uint8_t value, size_t size);
 
 /**
- * Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or if it must
- * evict. Errors are as for the destination of vkf_mem_copy_async.
+ * Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or is managed
+ * and lacks room. Errors are as for the destination of vkf_mem_copy_async.
  */
 VkfStatus vkf_mem_set_async(struct VkfStream *stream, void *dst, uint8_t value, size_t size);
 
@@ -1181,9 +1181,9 @@ VkfStatus vkf_kernel_destroy(struct VkfKernel *kernel);
  * Enqueues a launch on the stream's device. Arguments and ranges are copied at the call; argument
  * bytes past `args_size` are 0, and a group count of 0 launches nothing. Managed memory must be
  * listed in `ranges`, and with VKF_KERNEL_ONLY_RANGES all memory that the launch touches. It waits
- * only if it must evict.
+ * only if managed memory lacks room, as vkf_mem_alloc does.
  * VKF_ERROR_INVALID_ARGUMENT for a range that is pageable, staged or another device's;
- * VKF_ERROR_OUT_OF_MEMORY if its managed allocations cannot fit on the device together.
+ * VKF_ERROR_OUT_OF_MEMORY if the spans that it uses of managed allocations cannot fit together.
  */
 VkfStatus vkf_kernel_launch(struct VkfStream *stream,
                             struct VkfKernel *kernel,
@@ -1319,7 +1319,7 @@ VkfStatus vkf_mem_device_address(struct VkfContext *context,
 /**
  * Makes just this range of managed memory valid at `location`, in stream order. It changes no
  * contents and invalidates nothing; to the host, it grants reading. On other kinds of memory it
- * does nothing. It waits only if it must evict.
+ * does nothing. If the device lacks room it waits, or fails, as vkf_mem_alloc does.
  */
 VkfStatus vkf_mem_prefetch(struct VkfStream *stream, const void *ptr, size_t size, int32_t location);
 

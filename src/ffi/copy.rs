@@ -36,8 +36,8 @@ pub unsafe extern "C" fn vkf_mem_copy(
 
 /// Enqueues a copy between any memory of the context, or pageable memory, at any offsets. It does
 /// not wait, unless a side is pageable: such a source is consumed, and such a destination complete,
-/// on return. A pageable source of up to 64 KiB is captured without waiting, unless the
-/// destination is pageable too. With managed memory, it also waits if it must evict.
+/// on return. A pageable source of up to 64 KiB is captured without waiting, up to VKF_MAX_CAPTURED,
+/// unless the destination is pageable too. With managed memory, it may wait as vkf_mem_alloc does.
 /// VKF_ERROR_OUT_OF_RANGE past the end of an allocation; VKF_ERROR_INVALID_ARGUMENT for freed,
 /// unmapped or foreign memory, a read-only destination, or sides that partly overlap.
 #[unsafe(no_mangle)]
@@ -144,8 +144,8 @@ pub unsafe extern "C" fn vkf_mem_set(
     })
 }
 
-/// Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or if it must
-/// evict. Errors are as for the destination of vkf_mem_copy_async.
+/// Enqueues a set of bytes at any offset. It waits only if the memory is pageable, or is managed
+/// and lacks room. Errors are as for the destination of vkf_mem_copy_async.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_mem_set_async(
     stream: *mut VkfStream,

@@ -62,9 +62,9 @@ pub extern "C" fn vkf_kernel_destroy(kernel: *mut VkfKernel) -> VkfStatus {
 /// Enqueues a launch on the stream's device. Arguments and ranges are copied at the call; argument
 /// bytes past `args_size` are 0, and a group count of 0 launches nothing. Managed memory must be
 /// listed in `ranges`, and with VKF_KERNEL_ONLY_RANGES all memory that the launch touches. It waits
-/// only if it must evict.
+/// only if managed memory lacks room, as vkf_mem_alloc does.
 /// VKF_ERROR_INVALID_ARGUMENT for a range that is pageable, staged or another device's;
-/// VKF_ERROR_OUT_OF_MEMORY if its managed allocations cannot fit on the device together.
+/// VKF_ERROR_OUT_OF_MEMORY if the spans that it uses of managed allocations cannot fit together.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_kernel_launch(
     stream: *mut VkfStream,

@@ -175,7 +175,7 @@ pub unsafe extern "C" fn vkf_mem_device_address(
 
 /// Makes just this range of managed memory valid at `location`, in stream order. It changes no
 /// contents and invalidates nothing; to the host, it grants reading. On other kinds of memory it
-/// does nothing. It waits only if it must evict.
+/// does nothing. If the device lacks room it waits, or fails, as vkf_mem_alloc does.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_mem_prefetch(
     stream: *mut VkfStream,

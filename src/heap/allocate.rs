@@ -7,6 +7,7 @@ use crate::error::{Result, out_of_memory};
 use crate::memory::{
     AllocationRequest, Block, Chunk, ChunkPlan, MemoryKind, Occupancy, PendingSearch, Storage,
 };
+use crate::sync::MutexGuard;
 
 impl Heap {
     /// Allocates memory of any kind but managed. `stream` is the id of the one that the call is
@@ -133,15 +134,8 @@ impl Heap {
             return Ok(block);
         }
         let wanted = blocks.plan(size, alignment, u64::MAX);
-        let keep = match class.exportable {
-            true => 0,
-            false => blocks.affordable_cache(wanted, size),
-        };
-        let has_surplus = blocks.cached() > keep;
         drop(blocks);
-        if has_surplus {
-            self.release_chunks(pool, keep);
-        }
+        drop(self.lock_without_surplus(request, wanted));
 
         let add = |plan: ChunkPlan| {
             let is_transient = is_transient && plan.granule().is_none();
@@ -179,6 +173,28 @@ impl Heap {
         added
     }
 
+    /// Locks the request's pool once it has no more cached chunks than it can afford beside a new
+    /// one.
+    fn lock_without_surplus(
+        &self,
+        request: &AllocationRequest,
+        plan: ChunkPlan,
+    ) -> MutexGuard<'_, ChunkPool> {
+        let pool = &self.pools[request.class.index()];
+        loop {
+            let blocks = self.lock_reclaimed(pool, false);
+            let keep = match request.class.exportable {
+                true => 0,
+                false => blocks.affordable_cache(plan, request.size),
+            };
+            if blocks.cached() <= keep {
+                return blocks;
+            }
+            drop(blocks);
+            self.release_chunks(pool, keep);
+        }
+    }
+
     /// Adds new storage to the request's pool and to the map, and takes the request's block from
     /// it.
     fn add_chunk(
@@ -189,7 +205,8 @@ impl Heap {
         replica: Option<Storage>,
     ) -> Block {
         let (start, occupancy) = (storage.pointer, Occupancy::new(plan.size, plan.granule()));
-        let mut blocks = self.pools[request.class.index()].blocks.lock();
+        // Other threads may have grown the pool while the driver was making this chunk.
+        let mut blocks = self.lock_without_surplus(request, plan);
         blocks.grow(plan, start, request.size, |index| {
             let chunk = Arc::new(Chunk {
                 class: request.class,

@@ -72,6 +72,8 @@ pub struct Replica {
     pub is_fixed: bool,
     /// How many calls are recording commands with it.
     pub pins: u32,
+    /// The bytes that have gone back to the host ahead of its eviction, which then counts them.
+    pub written_ahead: u64,
     /// The enqueued work that touches it.
     pub users: WaitSet,
     _staging: Option<LeaseReservation>,
@@ -111,6 +113,7 @@ impl Replica {
             listed_use: now,
             is_fixed: false,
             pins: 0,
+            written_ahead: 0,
             users: WaitSet::default(),
             _staging: staging,
         }

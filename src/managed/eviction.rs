@@ -159,7 +159,11 @@ impl<'a> EvictionWalk<'a> {
             let dirty = self.write_back(stream, state, id)?;
             let replica = state.remove_replica(id);
             memory.heap.uncount_replica(device, id.size(), false);
-            memory.devices[device].evicted.fetch_add(id.size(), Relaxed);
+            let (counters, written) = (&memory.devices[device], dirty + replica.written_ahead);
+            counters.evicted.fetch_add(id.size(), Relaxed);
+            counters
+                .written_back
+                .fetch_add(written.min(id.size()), Relaxed);
             let (_, block) = replica.memory.into_block().expect("it is not fixed");
             shortage.add_evicted(block, replica.users);
             log!(
@@ -179,12 +183,20 @@ impl<'a> EvictionWalk<'a> {
         let (memory, stream) = (self.memory, self.write_back_stream()?);
         self.offer(WRITE_BACK_AHEAD);
         for Candidate { id, base, .. } in self.offered.clone() {
-            let written = memory.with_replica(base, id, |allocation, state| {
+            let written = memory.with_replica(base, id, |allocation, state| -> Result<()> {
                 let is_passed =
                     id.size() < allocation.size() && id.serial < state.history[id.device()].newest;
-                (is_passed && self.can_evict(state, id)).then(|| self.write_back(stream, state, id))
+                if is_passed && self.can_evict(state, id) {
+                    let bytes = self.write_back(stream, state, id)?;
+                    state
+                        .replicas
+                        .get_mut(id)
+                        .expect("it was just found")
+                        .written_ahead += bytes;
+                }
+                Ok(())
             });
-            written.flatten().transpose()?;
+            written.transpose()?;
         }
         Ok(())
     }
@@ -217,9 +229,7 @@ impl<'a> EvictionWalk<'a> {
             self.memory
                 .migrate(&mut guard, state, &[migration], Location::Host, "eviction")?;
         guard.end_submission();
-        self.memory.devices[self.device]
-            .written_back
-            .fetch_add(bytes, Relaxed);
+
         Ok(bytes)
     }
 

@@ -46,8 +46,9 @@ type Runs<V> = SmallVec<[Run<V>; 1]>;
 /// A value for each address of a range. Equal neighbours are one run.
 pub struct StridedMap<V>(RangeMap<u64, Fill<V>>);
 
-/// A set of addresses. Each of its runs has some.
-#[derive(Clone, Debug, Default)]
+/// A set of addresses. Each of its runs has some. Two that differ in their runs are not equal, even
+/// if they have the same addresses.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Region(Runs<bool>);
 
 impl<V> Fill<V> {

@@ -76,9 +76,7 @@ impl Validity {
         if stale.is_empty() {
             return Vec::new();
         }
-        let (bounds, mut migrations) = (stale.bounds(), Vec::new());
-        let mut open = StridedMap::new(bounds.clone(), false);
-        open.set(&stale, true);
+        let bounds = stale.bounds();
         // The host is one hop from every device, and a device two from another.
         let mut sources: Vec<_> = self.copies(&bounds).filter(|&from| from != to).collect();
         sources.sort_by_key(|&from| match from {
@@ -86,6 +84,15 @@ impl Validity {
             Location::Host => (1, Reverse(0)),
             Location::Replica(id) => (2, Reverse(id.serial)),
         });
+        // Mostly the best source has it all, and then the map below is not worth its cost.
+        if let Some(&from) = sources.first() {
+            let region = self.of(from).select(&stale, |&is_valid| is_valid);
+            if ready(&region, from) == stale {
+                return vec![Migration { region, from }];
+            }
+        }
+        let (mut open, mut migrations) = (StridedMap::new(bounds.clone(), false), Vec::new());
+        open.set(&stale, true);
         for only_ready in [true, false] {
             for &from in &sources {
                 let range = match from {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use vkferry_abi::VKF_MAX_CAPTURED;
 
-use super::{CallbackCheck, StreamPoint, is_in_callback};
+use super::{CallbackCheck, StreamPoint, forbid_in_callback};
 use crate::error::{Result, out_of_memory};
 
 /// Captures are counted in steps of about this many bytes.
@@ -58,7 +58,8 @@ impl Captures {
 impl StreamPoint {
     /// For what `EnqueueGuard::capture_blocker` gave. It fails if waiting for that could hang.
     pub fn check_captures_drain(&self, bytes: u64) -> Result<()> {
-        if is_in_callback() || !CallbackCheck::default().is_unheld(self) {
+        forbid_in_callback("capturing more than VKF_MAX_CAPTURED pageable bytes")?;
+        if !CallbackCheck::default().is_unheld(self) {
             return Err(out_of_memory!(
                 "capturing {bytes} more pageable bytes would take the stream past {VKF_MAX_CAPTURED} (VKF_MAX_CAPTURED), and a stream callback is in the way of waiting"
             ));

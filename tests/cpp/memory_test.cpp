@@ -128,6 +128,15 @@ TEST_F(Buffers, AreFreedInStreamOrderAndTrimmed) {
   EXPECT_EQ(context.stats().bytes_reserved, 0u);
 }
 
+TEST_F(Buffers, AreReleasedAboveTheThresholdBySynchronising) {
+  context.set_release_threshold(0);
+  Buffer<float>(stream, Memory::device, 1024).free_on(stream);
+  stream.synchronize();
+  EXPECT_GT(context.device_stats().peak_bytes_reserved, 0u);
+  context.reset_peaks();
+  EXPECT_EQ(context.device_stats().peak_bytes_reserved, 0u);
+}
+
 TEST_F(Buffers, PitchedOnesTakePitchedCopiesAndSets) {
   PitchedBuffer<std::uint32_t> image(context, Memory::device, 3, 4);
   EXPECT_EQ(image.pitch(), 256u);

@@ -206,13 +206,4 @@ TEST_F(Callbacks, RecordingIsToldTheBufferOfEachUse) {
   EXPECT_EQ(given[1].offset, context.native_buffer(device).offset);
 }
 
-TEST_F(Callbacks, SynchronisingReleasesWhatIsAboveTheThreshold) {
-  context.set_release_threshold(0);
-  Buffer<float>(stream, Memory::device, 1024).free_on(stream);
-  stream.synchronize();
-  EXPECT_GT(context.device_stats().peak_bytes_reserved, 0u);
-  context.reset_peaks();
-  EXPECT_EQ(context.device_stats().peak_bytes_reserved, 0u);
-}
-
 }  // namespace

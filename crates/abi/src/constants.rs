@@ -136,7 +136,7 @@ pub const VKF_MAX_REGISTRATIONS: u32 = 262144;
 /// Enqueueing waits while a stream has this many operations pending.
 pub const VKF_MAX_PENDING: u32 = 262144;
 /// The most pageable bytes that a stream saves for its pending uploads. A copy past that waits, or
-/// gives VKF_ERROR_OUT_OF_MEMORY if a callback is in the way.
+/// gives VKF_ERROR_OUT_OF_MEMORY if a callback holds those up.
 pub const VKF_MAX_CAPTURED: u32 = 1073741824;
 /// The most ranges in a launch.
 pub const VKF_MAX_RANGES: u32 = 65536;

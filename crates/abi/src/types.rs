@@ -170,7 +170,7 @@ pub struct VkfDeviceStats {
     pub bytes_migrated_out: u64,
     /// The sizes of the replicas evicted from this device.
     pub bytes_evicted: u64,
-    /// Bytes that were valid nowhere else, and went back to the host for an eviction or ahead of it.
+    /// The part of bytes_evicted that was valid nowhere else, and went back to the host.
     pub bytes_written_back: u64,
     /// The requested sizes of the allocations and replicas in this device's memory.
     pub bytes_in_use: u64,

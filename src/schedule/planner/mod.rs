@@ -30,7 +30,7 @@ const LOOKAHEAD: usize = 8;
 const MAX_USES: usize = 256;
 
 /// The streams of a round: each as when it was last served, and its id.
-type Turns = SmallVec<[(u64, u64); 8]>;
+type Round = SmallVec<[(u64, u64); 8]>;
 
 /// Work that a device does.
 pub trait DeviceWork {
@@ -236,7 +236,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         let stream = self.stream(id);
         let number = stream.running.take().expect("host work is running");
         stream.note_placed(number, false);
-        self.unpark_waiters(id, &mut Turns::new());
+        self.unpark_waiters(id, &mut Round::new());
     }
 
     /// Reports each stream that has come further, and how far.
@@ -288,7 +288,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
         };
         (self.queues.now, self.queues.is_polled) = (now, is_polled);
         self.queues.downloading.clear();
-        let (mut round, mut next) = (Turns::new(), Turns::new());
+        let (mut round, mut next) = (Round::new(), Round::new());
         self.queues.has_one_stream = self.streams.len() == 1;
         let active = self.active.iter().map(|&id| (id, &self.streams[&id]));
         for (id, stream) in active.filter(|(_, stream)| stream.is_ready()) {
@@ -373,7 +373,7 @@ impl<S: Clone, D: DeviceWork, H> Planner<S, D, H> {
     }
 
     /// Adds the streams that waited for what this one has placed to `ready`.
-    fn unpark_waiters(&mut self, id: u64, ready: &mut Turns) {
+    fn unpark_waiters(&mut self, id: u64, ready: &mut Round) {
         let stream = self.stream(id);
         let (placed, first) = (stream.last_placed(), ready.len());
         ready.extend(

@@ -87,8 +87,12 @@ fn a_sweep_with_a_prefetch_ahead_moves_each_byte_once_each_way() -> Outcome {
     }
     let stats = gpu.device_stats(0)?;
     assert!(
-        stats.bytes_written_back > stats.bytes_evicted / 2 + WINDOW as u64,
+        stats.bytes_migrated_out > stats.bytes_written_back,
         "no write-back has begun ahead of its eviction: {stats:?}"
+    );
+    assert!(
+        stats.bytes_written_back.abs_diff(stats.bytes_evicted / 2) <= WINDOW as u64,
+        "just the output's evicted windows count as written back: {stats:?}"
     );
     compute.check([&input, &output])?;
     let stats = gpu.device_stats(0)?;
