@@ -99,7 +99,7 @@ impl Heap {
                 }
                 drop(blocks);
                 if error.is_out_of_memory() && class.needs_device_memory() {
-                    error = out_of_memory!("{error}: {}", self.report(class.device));
+                    error = out_of_memory!("{error}: {}", self.report(class.device, size));
                 }
                 let kind = class.kind.name();
                 Err(error.about(format_args!(
@@ -216,6 +216,7 @@ impl Heap {
                 occupancy,
             });
             self.reserved.add(chunk.footprint());
+            self.resources.factory.budgets[request.class.device].note_peak();
             self.map.insert(chunk.clone());
             chunk
         })

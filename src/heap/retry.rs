@@ -92,12 +92,15 @@ impl<'a> AllocationRetry<'a> {
             self.turn = Turn::Shared { _guard };
         }
         self.was_held = false;
-        let is_hopeless = class.needs_device_memory() && request.size > heap.limit(class.device);
+        // No wait or eviction makes room where live allocations are.
+        let is_hopeless = || {
+            class.needs_device_memory() && request.size > heap.room_beside_allocations(class.device)
+        };
         let (mut has_made_room, mut free_waits, mut was_stuck) = (false, 0, false);
         loop {
             let taken = heap.try_take(request, stream, |chunk, block| (chunk.clone(), block));
             let error = match taken {
-                Err(error) if error.is_out_of_memory() && !is_hopeless => error,
+                Err(error) if error.is_out_of_memory() && !is_hopeless() => error,
                 taken => return taken,
             };
             heap.resources.check()?;
@@ -152,7 +155,7 @@ impl<'a> AllocationRetry<'a> {
     fn await_frees(&mut self, class: MemoryClass) -> Result<bool> {
         let helps =
             |other: MemoryClass| !class.needs_device_memory() || other.charges(class.device);
-        let frees = PendingFrees::collect(self.heap, helps);
+        let frees = PendingFrees::collect(self.heap, true, helps);
         self.was_held |= frees.has_held;
         frees.wait(0..frees.len()).map(|()| frees.len() > 0)
     }

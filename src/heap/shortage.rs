@@ -7,6 +7,9 @@ use crate::memory::{AllocationRequest, Block, MemoryClass, MemoryKind, Shortfall
 use crate::os;
 use crate::stream::{CallbackCheck, WaitSet};
 
+/// How many of a stream's pending frees are looked at first.
+const FIRST_LOOK: usize = 4;
+
 /// Pending frees that this thread can wait for, and whether there are others.
 pub(super) struct PendingFrees {
     blocks: Vec<Block>,
@@ -34,34 +37,46 @@ pub struct Shortage<'a> {
 }
 
 impl PendingFrees {
-    pub fn collect(heap: &Heap, includes: impl Fn(MemoryClass) -> bool) -> Self {
-        let mut all = Vec::new();
-        for pool in heap.pools.iter().filter(|pool| includes(pool.class)) {
-            let blocks = pool.blocks.lock();
-            all.extend(
-                blocks
-                    .pending()
-                    .map(|(block, fence)| (block, fence.clone())),
-            );
-        }
-        let (mut check, count) = (CallbackCheck::default(), all.len());
-        let epochs = match all
-            .iter()
-            .any(|(_, fence)| matches!(fence, Fence::Epoch(_)))
-        {
-            true => heap.streams.epochs.awaitable(&mut check),
-            false => (0, Vec::new()),
-        };
-        all.retain(|(_, fence)| match fence {
+    /// The frees of a stream mostly pass in order, so unless it is `thorough`, it looks little
+    /// further than the first that is held.
+    pub fn collect(heap: &Heap, thorough: bool, includes: impl Fn(MemoryClass) -> bool) -> Self {
+        let (mut check, mut epochs) = (CallbackCheck::default(), None);
+        let mut can_await = |fence: &Fence| match fence {
             Fence::Work(work) => check.can_await(work),
-            Fence::Epoch(number) => *number < epochs.0 + epochs.1.len() as u64,
-        });
-        let (blocks, fences): (Vec<_>, _) = all.into_iter().unzip();
+            Fence::Epoch(number) => {
+                let (first, work) =
+                    epochs.get_or_insert_with(|| heap.streams.epochs.awaitable(&mut check));
+                *number < *first + work.len() as u64
+            }
+        };
+        let (mut all, mut has_held) = (Vec::new(), false);
+        for pool in heap.pools.iter().filter(|pool| includes(pool.class)) {
+            let streams: Vec<_> = pool.blocks.lock().freeing_streams().collect();
+            for stream in streams {
+                let mut most = if thorough { usize::MAX } else { FIRST_LOOK };
+                loop {
+                    // The check waits for streams' locks, which it must not do under the pool's.
+                    let blocks = pool.blocks.lock();
+                    let frees = blocks.pending_on(stream).take(most);
+                    let mut frees: Vec<_> =
+                        frees.map(|(block, fence)| (block, fence.clone())).collect();
+                    drop(blocks);
+                    let seen = frees.len();
+                    frees.retain(|(_, fence)| can_await(fence));
+                    if frees.len() < most {
+                        has_held |= frees.len() < seen;
+                        break all.extend(frees);
+                    }
+                    most *= 4;
+                }
+            }
+        }
+        let (blocks, fences) = all.into_iter().unzip();
         Self {
-            has_held: blocks.len() < count,
             blocks,
             fences,
-            epochs,
+            epochs: epochs.unwrap_or_default(),
+            has_held,
         }
     }
 
@@ -95,7 +110,7 @@ impl<'a> Shortage<'a> {
             spare if is_limited && spare < size => spare,
             _ => heap.spare(device),
         };
-        let frees = PendingFrees::collect(heap, |other| other == class);
+        let frees = PendingFrees::collect(heap, false, |other| other == class);
         Self {
             heap,
             class,

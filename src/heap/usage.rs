@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vkferry_abi::VkfDeviceStats;
 
 use super::Heap;
-use crate::memory::PeakCounter;
+use crate::memory::{MemoryKind, PeakCounter};
 
 /// The counters of one device, in bytes as they were requested.
 #[repr(align(128))]
@@ -111,8 +111,8 @@ impl Heap {
             .fetch_sub(if is_pinned { size } else { 0 }, Relaxed);
     }
 
-    /// The most bytes that the replicas on a device which are not pinned could have.
-    pub fn room_for_replicas(&self, device: usize) -> u64 {
+    /// The bytes of a device that neither live allocations nor pinned replicas take.
+    pub fn room_beside_allocations(&self, device: usize) -> u64 {
         let usage = &self.usage[device];
         let fixed = usage.allocated.load(Relaxed) + usage.pinned.load(Relaxed);
         self.limit(device).saturating_sub(fixed)
@@ -150,14 +150,24 @@ impl Heap {
         ((self.spare(device) + cached).min(limit), limit)
     }
 
-    pub fn report(&self, device: usize) -> MemoryReport {
-        let (mut pending, mut largest_free) = (0, self.spare(device));
+    /// For the refusal of a piece of `refused` bytes.
+    pub fn report(&self, device: usize, refused: u64) -> MemoryReport {
+        // A driver may refuse what it seems to have.
+        let mut largest_free = Some(self.spare(device))
+            .filter(|&spare| spare < refused)
+            .unwrap_or(0);
+        let (mut pending, mut pinned) = (0, self.usage[device].pinned.load(Relaxed));
         for pool in self.pools_on(device) {
             let blocks = pool.blocks.lock();
             let charged = blocks
                 .pending()
                 .filter(|(block, _)| blocks.chunk(block).charged() > 0);
             pending += charged.map(|(block, _)| block.size).sum::<u64>();
+            if pool.class.kind == MemoryKind::Managed
+                && blocks.chunks().any(|chunk| chunk.charged() > 0)
+            {
+                pinned += blocks.live();
+            }
             if pool.class.needs_device_memory() {
                 largest_free = largest_free.max(blocks.largest_hole());
             }
@@ -167,7 +177,7 @@ impl Heap {
             device,
             limit: self.limit(device),
             in_use: stats.bytes_in_use,
-            pinned: self.usage[device].pinned.load(Relaxed),
+            pinned,
             pending,
             cached: stats
                 .bytes_reserved
@@ -213,7 +223,7 @@ impl Heap {
             return;
         }
         for pool in self.pools_on(device) {
-            let cached = self.lock_reclaimed(pool, true).cached();
+            let cached = self.lock_reclaimed(pool, false).cached();
             let excess = reserved.level().saturating_sub(threshold);
             if cached.min(excess) > 0 {
                 self.release_chunks(pool, cached.saturating_sub(excess));

@@ -149,7 +149,10 @@ impl ManagedSpans<'_> {
         retry: &mut AllocationRetry,
     ) -> Result<()> {
         let (heap, device) = (&self.memory.heap, self.device);
-        let Some(mut surplus) = heap.room_for_replicas(device).checked_sub(demand.bytes) else {
+        let Some(mut surplus) = heap
+            .room_beside_allocations(device)
+            .checked_sub(demand.bytes)
+        else {
             return Err(out_of_memory!("evicting would not make room"));
         };
         let max_contiguous = self.memory.resources.factory.max_contiguous(device);
@@ -240,14 +243,14 @@ impl ManagedSpans<'_> {
     }
 
     fn refusal(&self, mut error: Error) -> Error {
-        if error.is_out_of_memory() {
-            error = out_of_memory!("{error}: {}", self.memory.heap.report(self.device));
-        }
         let sizes = self
             .spans
             .iter()
             .map(|(span, _)| span.pointers.end - span.pointers.start);
         let (bytes, count, device) = (sizes.sum::<u64>(), self.allocations.len(), self.device);
+        if error.is_out_of_memory() {
+            error = out_of_memory!("{error}: {}", self.memory.heap.report(device, bytes));
+        }
         error.about(format_args!(
             "device {device} cannot hold the {bytes} bytes that the call spans in {count} managed allocations"
         ))

@@ -67,13 +67,22 @@ impl Budget {
         self.limit - self.used.level()
     }
 
+    /// For when the driver has given what was charged. A refused request leaves no peak.
+    pub fn note_peak(&self) {
+        self.used.note_peak(self.used.level());
+    }
+
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Result<BudgetCharge> {
         let within = |used: u64| Some(used + bytes).filter(|&sum| sum <= self.limit);
-        let Ok(before) = self.used.level.fetch_update(Relaxed, Relaxed, within) else {
+        if self
+            .used
+            .level
+            .fetch_update(Relaxed, Relaxed, within)
+            .is_err()
+        {
             let device = self.device;
             return Err(out_of_memory!("device {device} is too full"));
-        };
-        self.used.note_peak(before + bytes);
+        }
         Ok(BudgetCharge(self.clone(), bytes))
     }
 }

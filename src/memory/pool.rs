@@ -36,9 +36,10 @@ const TIERS: [TierSizes; 3] = [
 const SLABS_PER_LIMIT: u64 = 16;
 /// How many holes are tried that are large enough only if they are aligned.
 const ALIGNMENT_TRIES: usize = 16;
-/// After this many requests of one size, a pool that holds a quarter of its limit passes over empty
-/// slabs that such blocks would fill badly. Their ends would be lost if the requests went on.
-const MIN_EQUAL_RUN: u32 = 4;
+/// From this many requests of one size on, a pool that holds more than a slab's share of its limit
+/// passes over empty slabs that such blocks would fill badly. Their ends would be lost if the
+/// requests went on.
+const MIN_EQUAL_RUN: u32 = 2;
 /// How many of a stream's latest frees are searched at each allocation.
 const RECENT: usize = 16;
 /// A large block may reuse a chunk that is too large for it. All such surplus together stays below
@@ -208,6 +209,11 @@ impl<C, F> Pool<C, F> {
         self.cached
     }
 
+    /// The bytes of blocks that are not freed.
+    pub fn live(&self) -> u64 {
+        self.live
+    }
+
     fn entry(&self, index: usize) -> &PoolChunk<C> {
         self.entries[index]
             .as_ref()
@@ -241,7 +247,8 @@ impl<C, F> Pool<C, F> {
                     1
                 },
             );
-            let needs_fit = latest.1 >= MIN_EQUAL_RUN && self.reserved > self.limit / 4;
+            let needs_fit =
+                latest.1 >= MIN_EQUAL_RUN && self.reserved > self.limit / SLABS_PER_LIMIT;
             self.search_tier(tier, size, alignment, needs_fit)
         });
         let (chunk, pointer) = in_slab.or_else(|| self.search_idle(size, alignment))?;
@@ -278,7 +285,7 @@ impl<C, F> Pool<C, F> {
         while needs_fit
             && self
                 .entry(smallest.chunk())
-                .is_empty_and_unfit_for(granules << shift)
+                .is_empty_and_unfit_for((granules << shift).next_multiple_of(alignment))
         {
             smallest = holes.after(smallest)?;
         }
@@ -357,9 +364,13 @@ impl<C, F> Pool<C, F> {
         let frees = self.pending.get(&Some(stream))?;
         let largest = if search == PendingSearch::AnySize {
             u64::MAX
+        } else if self.reserved > self.limit / 4 {
+            // The surplus is lost for as long as the block lives.
+            size + size / WASTE_DIVISORS.1
         } else {
-            with_slack(size).max(TIERS[0].granule)
+            with_slack(size)
         };
+        let largest = largest.max(TIERS[0].granule);
         let fits = |pending: &PendingFree<F>| {
             let block = &pending.block;
             let room = self.entry(block.chunk).room(block);
@@ -437,7 +448,18 @@ impl<C, F> Pool<C, F> {
 
     /// The frees that are not complete.
     pub fn pending(&self) -> impl Iterator<Item = (Block, &F)> {
-        let frees = self.pending.values().flatten();
+        self.freeing_streams()
+            .flat_map(|stream| self.pending_on(stream))
+    }
+
+    /// The streams that those are ordered on.
+    pub fn freeing_streams(&self) -> impl Iterator<Item = Option<u64>> {
+        self.pending.keys().copied()
+    }
+
+    /// Those of one stream, oldest first.
+    pub fn pending_on(&self, stream: Option<u64>) -> impl Iterator<Item = (Block, &F)> {
+        let frees = self.pending.get(&stream).into_iter().flatten();
         frees.map(|pending| (pending.block, &pending.fence))
     }
 

@@ -28,16 +28,10 @@ pub struct Epochs(Mutex<EpochQueue>);
 struct EpochQueue {
     /// How many are known to be done.
     done: u64,
-    /// The others.
-    pending: VecDeque<Epoch>,
-}
-
-/// The work that was enqueued between two frees.
-#[derive(Clone, Default)]
-struct Epoch {
-    points: Vec<StreamPoint>,
-    /// The streams whose points are not yet known.
-    asked: Vec<Arc<Stream>>,
+    /// For each of the others, the work that was enqueued between two frees.
+    pending: VecDeque<Vec<StreamPoint>>,
+    /// The streams that have not answered, each with the number of the first epoch that asked.
+    asked: Vec<(Arc<Stream>, u64)>,
 }
 
 impl Stream {
@@ -56,43 +50,30 @@ impl Stream {
     }
 }
 
-impl Epoch {
-    /// Turns the streams that have answered, or are free to, into points.
-    fn collect_answers(&mut self) {
-        self.asked.retain(|stream| {
+impl EpochQueue {
+    /// Turns the streams that have answered, or are free to, into points, and drops the epochs that
+    /// are done.
+    fn update(&mut self) {
+        self.asked.retain(|(stream, number)| {
             if let Some(state) = stream.state.try_lock_for(LOCK_TIME) {
                 stream.answer_epochs(&state);
             }
+            let points = &mut self.pending[(number - self.done) as usize];
             let point = stream.answered_point();
-            point.map(|point| self.points.push(point)).is_none()
+            point.map(|point| points.push(point)).is_none()
         });
-    }
-
-    fn is_done(&mut self) -> bool {
-        self.collect_answers();
-        while self.points.pop_if(|point| point.is_known_done()).is_some() {}
-        self.points.is_empty() && self.asked.is_empty()
-    }
-
-    /// Its work. It waits for the streams' locks.
-    fn into_work(mut self) -> WaitSet {
-        for stream in self.asked {
-            let state = stream.state.lock();
-            stream.answer_epochs(&state);
-            let so_far = || StreamPoint::new(&stream, state.backlog.last);
-            self.points
-                .push(stream.answered_point().unwrap_or_else(so_far));
-        }
-        self.points.into_iter().collect()
-    }
-}
-
-impl EpochQueue {
-    fn drop_done(&mut self) {
-        while self.pending.front_mut().is_some_and(Epoch::is_done) {
+        while let Some(points) = self.pending.front_mut() {
+            while points.pop_if(|point| point.is_known_done()).is_some() {}
+            if !points.is_empty() || self.asked.iter().any(|(_, number)| *number == self.done) {
+                break;
+            }
             self.pending.pop_front();
             self.done += 1;
         }
+    }
+
+    fn next_number(&self) -> u64 {
+        self.done + self.pending.len() as u64
     }
 }
 
@@ -106,32 +87,33 @@ impl Epochs {
     /// Ends an epoch on all these streams. It gives the number of one that is done only after all
     /// work so far, including that of calls in progress, or `None` if that is done already.
     pub(super) fn end(&self, streams: &[Arc<Stream>]) -> Option<u64> {
-        let (mut queue, mut epoch) = (self.0.lock(), Epoch::default());
-        queue.drop_done();
-        // Asking again would replace the answers with later ones.
-        queue.pending.back_mut().map(Epoch::collect_answers);
+        let (mut queue, mut points) = (self.0.lock(), Vec::new());
+        queue.update();
+        let (number, asked_before) = (queue.next_number(), queue.asked.len());
         for stream in streams {
             let Some(mut state) = stream.state.try_lock_for(LOCK_TIME) else {
                 stream.epoch_end.swap(ASKED, AcqRel);
-                epoch.asked.push(stream.clone());
+                // The answer to an earlier epoch is still to come, and will do for this one too.
+                if !queue.asked.iter().any(|(asked, _)| asked.id == stream.id) {
+                    queue.asked.push((stream.clone(), number));
+                }
                 continue;
             };
             let last = state.backlog.last;
             if std::mem::replace(&mut state.in_epochs, last) < last && !stream.is_known_done(last) {
-                epoch.points.push(StreamPoint::new(stream, last));
+                points.push(StreamPoint::new(stream, last));
             }
         }
-        if !epoch.points.is_empty() || !epoch.asked.is_empty() {
-            queue.pending.push_back(epoch);
+        if !points.is_empty() || queue.asked.len() > asked_before {
+            queue.pending.push_back(points);
         }
-        let latest = queue.pending.len().checked_sub(1)?;
-        Some(queue.done + latest as u64)
+        (!queue.pending.is_empty()).then(|| queue.next_number() - 1)
     }
 
     /// How many are done.
     pub fn count_done(&self) -> u64 {
         let mut queue = self.0.lock();
-        queue.drop_done();
+        queue.update();
         queue.done
     }
 
@@ -139,13 +121,30 @@ impl Epochs {
     /// as this thread can wait for it.
     pub fn awaitable(&self, check: &mut CallbackCheck) -> (u64, Vec<WaitSet>) {
         let mut queue = self.0.lock();
-        queue.drop_done();
-        let (first, pending) = (queue.done, queue.pending.clone());
+        queue.update();
+        let numbers = queue.done..queue.next_number();
         drop(queue);
-        let work = pending.into_iter().map(Epoch::into_work);
+        let work = numbers.clone().map(|number| self.work_of(number));
         (
-            first,
+            numbers.start,
             work.take_while(|work| check.can_await(work)).collect(),
         )
+    }
+
+    /// It waits for the locks of the streams that have not answered.
+    fn work_of(&self, number: u64) -> WaitSet {
+        let queue = self.0.lock();
+        let index = number.checked_sub(queue.done);
+        let mut points = index.map_or(Vec::new(), |index| queue.pending[index as usize].clone());
+        let asked = queue.asked.iter().filter(|asked| asked.1 == number);
+        let asked: Vec<_> = asked.map(|(stream, _)| stream.clone()).collect();
+        drop(queue);
+        for stream in asked {
+            let state = stream.state.lock();
+            stream.answer_epochs(&state);
+            let so_far = || StreamPoint::new(&stream, state.backlog.last);
+            points.push(stream.answered_point().unwrap_or_else(so_far));
+        }
+        points.into_iter().collect()
     }
 }

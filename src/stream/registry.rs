@@ -30,7 +30,8 @@ pub struct Streams {
 /// What the lock of `Streams` guards.
 #[derive(Default)]
 struct StreamList {
-    entries: Vec<Arc<Stream>>,
+    /// Shared, so that nobody waits for a stream's lock under the list's, which frees need.
+    entries: Arc<Vec<Arc<Stream>>>,
     /// The caller's streams that are not destroyed.
     live: u32,
     created: usize,
@@ -82,7 +83,7 @@ impl Streams {
             list.live += 1;
             list.created += 1;
         }
-        list.entries.push(stream.clone());
+        Arc::make_mut(&mut list.entries).push(stream.clone());
         Ok(stream)
     }
 
@@ -111,13 +112,17 @@ impl Streams {
         self.list.read().live
     }
 
+    fn all(&self) -> Arc<Vec<Arc<Stream>>> {
+        self.list.read().entries.clone()
+    }
+
     /// A point on each stream, whose number is chosen under that stream's enqueue lock.
     fn collect_points(
         &self,
         mut number_of: impl FnMut(&Stream, &mut EnqueueState) -> u64,
     ) -> WaitSet {
-        let list = self.list.read();
-        let points = list.entries.iter().filter_map(|stream| {
+        let streams = self.all();
+        let points = streams.iter().filter_map(|stream| {
             let number = number_of(stream, &mut stream.state.lock());
             (!stream.is_known_done(number)).then(|| StreamPoint::new(stream, number))
         });
@@ -147,9 +152,7 @@ impl Streams {
 
     /// Makes every stream look pointers up afresh.
     pub fn forget_lookups(&self) {
-        self.list
-            .read()
-            .entries
+        self.all()
             .iter()
             .for_each(|stream| stream.state.lock().cache.clear());
     }
@@ -162,8 +165,8 @@ impl Streams {
             state.backlog.last_use(keys)
         });
         // What has left a backlog by now is with the scheduler, or done.
-        let (scheduler, list) = (self.scheduler.lock(), self.list.read());
-        for stream in &list.entries {
+        let scheduler = self.scheduler.lock();
+        for stream in self.all().iter() {
             work.add(&StreamPoint::new(stream, scheduler.last_use(stream, keys)));
         }
         work
@@ -171,8 +174,9 @@ impl Streams {
 
     pub fn traffic(&self) -> TrafficStats {
         let list = self.list.read();
-        let mut sum = list.former_traffic;
-        list.entries
+        let (mut sum, streams) = (list.former_traffic, list.entries.clone());
+        drop(list);
+        streams
             .iter()
             .for_each(|stream| sum.add(&stream.state.lock().backlog.traffic));
         sum
@@ -182,8 +186,10 @@ impl Streams {
     pub fn drain(&self) {
         while let Some(work) = Some(self.pending_work()).filter(|work| !work.is_known_done()) {
             if work.wait().is_err() {
-                let streams = self.list.read().entries.clone();
-                return streams.iter().for_each(|stream| stream.await_callbacks());
+                return self
+                    .all()
+                    .iter()
+                    .for_each(|stream| stream.await_callbacks());
             }
         }
     }
@@ -216,7 +222,7 @@ impl Drop for Streams {
         // What is left refers to streams, which refer to the scheduler and to each other.
         self.scheduler.resources.await_idle();
         self.scheduler.lock().clear();
-        for stream in &self.list.read().entries {
+        for stream in self.all().iter() {
             let backlog = std::mem::take(&mut stream.state.lock().backlog);
             drop(backlog);
         }
@@ -232,7 +238,7 @@ impl StreamList {
             return;
         }
         self.changes = 0;
-        self.entries.retain(|stream| {
+        Arc::make_mut(&mut self.entries).retain(|stream| {
             // Frees need the list, and must not wait for a call that holds a stream.
             let Some(mut state) = stream.state.try_lock() else {
                 return true;

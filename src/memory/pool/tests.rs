@@ -139,13 +139,17 @@ proptest! {
     }
 
     #[test]
-    fn equal_blocks_fill_nine_tenths_of_a_limit(size in size_up_to(27), earlier in size_up_to(27), count in 20..3000_u64) {
+    fn equal_blocks_fill_nine_tenths_of_a_limit(size in size_up_to(27), earlier in size_up_to(27), count in 20..3000_u64, history in 1..100, is_pending: bool) {
         let size = size.next_multiple_of(256);
         let limit = (count * size).max(8 * MIB);
         let mut model = Model::with_limit(limit);
-        let cached = (0..100).map_while(|_| model.take(earlier, 256, 0)).collect::<Vec<_>>();
-        cached.into_iter().for_each(|block| model.pool.put(block));
-        prop_assert!(model.fill(size, 256).len() as u64 * size >= limit / 10 * 9);
+        let earlier = if is_pending { size + size * 6 / 25 } else { earlier };
+        let cached = (0..history).map_while(|_| model.take(earlier, 256, 0)).collect::<Vec<_>>();
+        let fence = Flag::new(Cell::new(!is_pending));
+        cached.into_iter().for_each(|block| model.pool.put_after(block, fence.clone(), Some(0)));
+        let early = model.fill(size, 256).len();
+        fence.set(true);
+        prop_assert!((early + model.fill(size, 256).len()) as u64 * size >= limit / 10 * 9);
     }
 
     #[test]
@@ -163,6 +167,28 @@ proptest! {
         let all = (0..candidates.len()).collect();
         chosen.as_ref().unwrap_or(&all).iter().for_each(|&index| model.pool.put(candidates[index]));
         prop_assert_eq!(model.take(wanted, 256, 0).is_some(), chosen.is_some());
+    }
+}
+
+#[test]
+fn sizes_that_come_round_again_need_no_more_chunks() {
+    for (sizes, alignment) in [
+        (&[12 * MIB + MIB / 2][..], 2 * MIB),
+        (&[5 * MIB + 1], MIB),
+        (&[3 * MIB + 1, 5 * MIB + 1, 7 * MIB], 256),
+        (&[70_000, 300_000, 900_000, MIB + 1, 6 * MIB], 256),
+    ] {
+        let mut model = Model::with_limit(512 * MIB);
+        model.allocate(160 * MIB, 256, 0);
+        let mut round = || {
+            for &size in sizes {
+                let blocks = [(); 5].map(|()| model.take(size, alignment, 0).unwrap());
+                blocks.into_iter().for_each(|block| model.pool.put(block));
+            }
+            model.next_start
+        };
+        let settled = (0..5).map(|_| round()).last();
+        assert_eq!((0..20).map(|_| round()).last(), settled, "{sizes:?}");
     }
 }
 
