@@ -69,12 +69,12 @@ pub enum Rank {
     FreeHandles,
     /// The turns of the calls that lack a device's memory. Most share it.
     MakingRoom,
-    /// The making of a device's stream for write-backs.
-    WriteBackStream,
     /// A context's managed allocations, by their pointers.
     ManagedTable,
     /// The state of one managed allocation. Several are locked in the order of their pointers.
     ManagedAllocation,
+    /// A device's streams for write-backs.
+    WriteBackStreams,
     /// The order in which a device's replicas are evicted.
     EvictionOrder,
     /// The one call that is getting a slab from the driver for a pool.

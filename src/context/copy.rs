@@ -178,6 +178,9 @@ impl Context {
             resolved
                 .wait_until(EnqueueOptions::OWN_CALL)
                 .map_err(in_row(index))?;
+            self.managed
+                .verify_command(stream.device, &resolved)
+                .map_err(in_row(index))?;
             captured += resolved.captured_bytes(EnqueueOptions::OWN_CALL);
             let owners = resolved.sides().filter_map(|side| side.owner());
             for device in owners.chain([stream.device]) {

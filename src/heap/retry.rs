@@ -166,7 +166,7 @@ impl<'a> AllocationRetry<'a> {
         }
         let would_block = forbid_in_callback("making room for this memory").err();
         would_block.unwrap_or_else(|| {
-            out_of_memory!("{error}, and a stream callback holds up the work that would free some")
+            out_of_memory!("{error}, and a callback holds up the work that would free some")
         })
     }
 }

@@ -47,6 +47,8 @@ pub struct AllocationState {
     pub history: SmallVec<[ReplicaHistory; 2]>,
     pub validity: Validity,
     pub hazards: Hazards<StreamPoint>,
+    /// Copies that the latest writes may have left stale, for the next call to free.
+    pub overwritten: Vec<Location>,
     /// The enqueued work that touches any copy.
     pub users: WaitSet,
 }
@@ -174,6 +176,7 @@ impl ManagedAllocation {
                     history: smallvec![ReplicaHistory::default(); devices],
                     validity: Validity::new(extent.clone()),
                     hazards: Hazards::new(extent.clone()),
+                    overwritten: Vec::new(),
                     users: WaitSet::default(),
                 },
             ),

@@ -16,8 +16,9 @@ use crate::os;
 use crate::stream::HostFunction;
 use crate::sync::Mutex;
 
-/// Such bytes are a NaN as a float of any size, and -1 as an integer.
-const POISON: u8 = 0xff;
+/// A NaN as a float of any size. Arithmetic gives a quiet NaN back unchanged, which would hide
+/// `x *= 2`, so this one signals as a double, and in its low half as a float.
+const POISON: u64 = 0xfff7_ffff_ffbf_ffff;
 
 /// What the host may do with a byte, and so what its pointer shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,13 @@ struct CheckState {
     rights: StridedMap<HostRight>,
     /// A write that a stream has found, for the next call to report.
     finding: Option<Error>,
+}
+
+/// The poison of the 8 bytes from an address on.
+fn poison_at(address: u64) -> [u8; 8] {
+    let mut bytes = POISON.to_ne_bytes();
+    bytes.rotate_left((address % 8) as usize);
+    bytes
 }
 
 impl HostCheck {
@@ -103,7 +111,7 @@ impl HostCheck {
                 .rows()
             {
                 // SAFETY: by this function's contract.
-                unsafe { os::bytes::fill(row.start, &[POISON], row.end - row.start) };
+                unsafe { os::bytes::fill(row.start, &poison_at(row.start), row.end - row.start) };
             }
             state.rights.set(&region, HostRight::None);
         })
@@ -143,15 +151,16 @@ impl HostCheck {
     /// # Safety
     /// As for `verify`.
     unsafe fn undo_writes(&self, state: &mut CheckState, region: &Region) {
-        let poison = [POISON; 4096];
+        const PART: u64 = 4096;
+        let poison = [POISON; PART as usize / 8 + 1];
         let (mut first, mut end) = (u64::MAX, 0);
         for right in [HostRight::None, HostRight::Read] {
             for row in state.rights.select(region, |&known| known == right).rows() {
-                for start in row.clone().step_by(poison.len()) {
-                    let part = start..row.end.min(start + poison.len() as u64);
+                for start in row.clone().step_by(PART as usize) {
+                    let part = start..row.end.min(start + PART);
                     let expected = match right {
                         HostRight::Read => self.hidden_at(&part),
-                        _ => poison.as_ptr() as u64,
+                        _ => poison.as_ptr() as u64 + start % 8,
                     };
                     let size = part.end - start;
                     // SAFETY: by this function's contract. No work writes the hidden copy of bytes

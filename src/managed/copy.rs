@@ -17,6 +17,26 @@ use crate::stream::{
 use crate::transfer::shape::Volume;
 
 impl ManagedMemory {
+    /// Gives the refusal that `VKFERRY_CHECK` has for a command, if any.
+    pub fn verify_command(&self, device: usize, resolved: &ResolvedCommand) -> Result<()> {
+        if !self.is_checked {
+            return Ok(());
+        }
+        let spans = self.find_spans(device, spans_of(resolved))?;
+        let _states = spans.lock_states()?;
+        let sides = resolved.src.iter().chain([&resolved.dst]);
+        for (side, (_, index)) in sides
+            .filter(|side| side.managed().is_some())
+            .zip(&spans.spans)
+        {
+            if let Some(check) = &spans.allocations[*index].check {
+                // SAFETY: the side lies in the allocation, which is locked and not freed.
+                unsafe { check.verify(&Region::pitched(side.at, resolved.volume)) }?;
+            }
+        }
+        Ok(())
+    }
+
     /// Enqueues a command, and tells how long its call must wait. `preview` is the command as it
     /// was resolved before, which tells its spans. It may wait, as `ManagedSpans::begin` may.
     pub fn push_command<'a>(

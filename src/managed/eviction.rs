@@ -2,19 +2,17 @@
 //! the `Shortage` which of the least recently used ones must go.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::ManagedMemory;
 use super::allocation::AllocationState;
 use super::eviction_order::Candidate;
-use super::location::{Location, ReplicaId};
-use super::validity::Migration;
+use super::location::ReplicaId;
 use crate::error::Result;
 use crate::heap::Shortage;
 use crate::log::log;
 use crate::memory::Block;
-use crate::stream::{CallbackCheck, Stream, StreamKind, is_in_callback};
+use crate::stream::{CallbackCheck, is_in_callback};
 
 /// After evicting a window, this many of the next candidates begin their write-backs.
 const WRITE_BACK_AHEAD: usize = 8;
@@ -34,8 +32,8 @@ struct EvictionWalk<'a> {
     blocks: Vec<Block>,
     /// Those that cannot go now.
     skipped: Vec<Candidate>,
-    /// Whether one of those could, if this were not a callback.
-    has_skipped_busy: bool,
+    /// Whether one of those could, but for a callback: this thread's, or one that records commands.
+    has_skipped_held: bool,
 }
 
 impl ManagedMemory {
@@ -50,7 +48,7 @@ impl ManagedMemory {
             }
             if !walk.offer(walk.offered.len().max(1)) {
                 shortage.is_held |=
-                    walk.has_skipped_busy || self.devices[device].order.lock().has_held();
+                    walk.has_skipped_held || self.devices[device].order.lock().has_held();
                 return Ok(());
             }
         };
@@ -88,7 +86,7 @@ impl<'a> EvictionWalk<'a> {
             offered: Vec::new(),
             blocks: Vec::new(),
             skipped: Vec::new(),
-            has_skipped_busy: false,
+            has_skipped_held: false,
         }
     }
 
@@ -128,7 +126,7 @@ impl<'a> EvictionWalk<'a> {
                 self.blocks.push(state.replicas.get(id)?.memory.block?.1);
                 self.offered.push(candidate);
             } else {
-                self.has_skipped_busy |= is_in_callback();
+                self.has_skipped_held |= is_in_callback() || state.replicas.get(id)?.pins > 0;
                 self.skipped.push(candidate);
             }
             Some(())
@@ -151,12 +149,12 @@ impl<'a> EvictionWalk<'a> {
         Candidate { id, base, .. }: Candidate,
         shortage: &mut Shortage,
     ) -> Result<bool> {
-        let (memory, device, stream) = (self.memory, self.device, self.write_back_stream()?);
+        let (memory, device) = (self.memory, self.device);
         let evicted = memory.with_replica(base, id, |allocation, state| {
             if !self.can_evict(state, id) {
                 return Ok(false);
             }
-            let dirty = self.write_back(stream, state, id)?;
+            let dirty = memory.write_back(state, id)?;
             let replica = state.remove_replica(id);
             memory.heap.uncount_replica(device, id.size(), false);
             let (counters, written) = (&memory.devices[device], dirty + replica.written_ahead);
@@ -180,14 +178,14 @@ impl<'a> EvictionWalk<'a> {
     /// Lets the next windows to go be written back while other work runs. It spares the newest
     /// window of each allocation, which is likely to be written again.
     fn write_back_ahead(mut self) -> Result<()> {
-        let (memory, stream) = (self.memory, self.write_back_stream()?);
+        let memory = self.memory;
         self.offer(WRITE_BACK_AHEAD);
         for Candidate { id, base, .. } in self.offered.clone() {
             let written = memory.with_replica(base, id, |allocation, state| -> Result<()> {
                 let is_passed =
                     id.size() < allocation.size() && id.serial < state.history[id.device()].newest;
                 if is_passed && self.can_evict(state, id) {
-                    let bytes = self.write_back(stream, state, id)?;
+                    let bytes = memory.write_back(state, id)?;
                     state
                         .replicas
                         .get_mut(id)
@@ -199,38 +197,6 @@ impl<'a> EvictionWalk<'a> {
             written.transpose()?;
         }
         Ok(())
-    }
-
-    /// A stream that nothing else uses, so that no other call waits behind its write-backs.
-    fn write_back_stream(&self) -> Result<&'a Arc<Stream>> {
-        let create = || {
-            self.memory
-                .streams
-                .create(self.device, StreamKind::Internal)
-        };
-        self.memory.devices[self.device]
-            .write_back_stream
-            .get_or_try_init(create)
-    }
-
-    /// Enqueues the copy to the host of the bytes that only a replica holds, and counts them.
-    fn write_back(
-        &self,
-        stream: &Arc<Stream>,
-        state: &mut AllocationState,
-        id: ReplicaId,
-    ) -> Result<u64> {
-        let (region, from) = (state.validity.only_in(id), Location::Replica(id));
-        if region.is_empty() {
-            return Ok(0);
-        }
-        let (mut guard, migration) = (stream.lock()?, Migration { region, from });
-        let bytes =
-            self.memory
-                .migrate(&mut guard, state, &[migration], Location::Host, "eviction")?;
-        guard.end_submission();
-
-        Ok(bytes)
     }
 
     fn count_as_used(&self, count: usize) {

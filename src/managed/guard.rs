@@ -12,7 +12,7 @@ use super::spans::{LockedStates, ManagedSpans};
 use super::strided::Region;
 use crate::error::Result;
 use crate::memory::{Place, Segments};
-use crate::stream::{EnqueueGuard, Stream, WaitSet};
+use crate::stream::{CallbackCheck, EnqueueGuard, Stream, WaitSet};
 use crate::transfer::route::BULK;
 
 /// One operation's hold on its managed allocations and on its stream, with the uses that it has
@@ -24,6 +24,8 @@ pub struct ManagedGuard<'a, 's> {
     spans: &'a ManagedSpans<'a>,
     locations: SpanLocations,
     uses: SmallVec<[RegionUse; 2]>,
+    /// Under `VKFERRY_CHECK`, whether no callback comes before the operation.
+    is_unheld: bool,
 }
 
 /// Some bytes of a span, as an operation uses them.
@@ -46,14 +48,35 @@ impl ManagedSpans<'_> {
     ) -> Result<ManagedGuard<'_, 's>> {
         // The wait for room in the stream must not happen under an allocation's lock.
         drop(stream.enter()?);
+        let unheld = self
+            .memory
+            .is_checked
+            .then(|| self.unheld_work(stream))
+            .transpose()?
+            .flatten();
         let (states, locations) = self.lock(need)?;
+        // Another thread may have used the allocations since.
+        let is_unheld =
+            unheld.is_some_and(|unheld| states.iter().all(|state| unheld.covers(&state.users)));
         Ok(ManagedGuard {
             enqueue: stream.lock()?,
             states,
             spans: self,
             locations,
             uses: SmallVec::new(),
+            is_unheld,
         })
+    }
+
+    /// The work so far of the stream and on the allocations, unless a callback holds up any of it.
+    fn unheld_work(&self, stream: &Arc<Stream>) -> Result<Option<WaitSet>> {
+        let mut work = stream.lock()?.pending_work();
+        self.lock_states()?
+            .iter()
+            .for_each(|state| work.merge(&state.users));
+        let mut check = CallbackCheck::default();
+        let is_unheld = work.iter().all(|point| check.is_unheld(point));
+        Ok(is_unheld.then_some(work))
     }
 }
 
@@ -133,6 +156,11 @@ impl<'s> ManagedGuard<'_, 's> {
     fn take_host_writes(&mut self) -> Result<()> {
         self.verify_host_bytes()?;
         for (check, used) in checked(self.spans, &self.uses) {
+            // A callback keeps the right until the stream gets here, and other threads only until now.
+            if self.is_unheld {
+                // SAFETY: the allocation is locked and not freed.
+                unsafe { check.take_writes(used.region.clone())() };
+            }
             let (state, mut awaited) = (&mut self.states[used.allocation], WaitSet::default());
             state
                 .hazards
@@ -179,7 +207,8 @@ impl<'s> ManagedGuard<'_, 's> {
             let state = &mut *self.states[used.allocation];
             state.note_user(used.location, &point);
             if used.access.writes() {
-                state.validity.written(&used.region, used.location);
+                let passed = state.validity.written(&used.region, used.location);
+                state.overwritten.extend(passed);
                 state.hazards.written(&used.region, &point);
             } else {
                 state.hazards.read(&used.region, &point);

@@ -5,7 +5,7 @@
 //!
 //! - `spans`, `guard`: those steps. `copy` and `prefetch` use them, as launches do.
 //! - `placement`: which replicas a device gets, whole or as windows.
-//! - `eviction`, `eviction_order`: which replicas go when a device is full, and their write-backs.
+//! - `eviction`, `eviction_order`, `write_back`: which replicas go when a device is full, and how.
 //! - `migration`: the copies that make stale bytes valid.
 //! - `check`: `VKFERRY_CHECK`.
 //! - `allocation`: the state, under a lock for each allocation.
@@ -27,6 +27,7 @@ mod prefetch;
 mod spans;
 mod strided;
 mod validity;
+mod write_back;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -48,12 +49,13 @@ use crate::invariants::Rank;
 use crate::log::log;
 use crate::memory::{AllocationRequest, Block, Chunk, Lookup, MemoryClass, MemoryKind};
 use crate::stream::{Stream, Streams, WaitSet};
-use crate::sync::{Mutex, OnceCell, ShardedLock};
+use crate::sync::{Mutex, ShardedLock};
 use crate::transfer::ContextResources;
 use crate::vulkan::DeviceView;
-use allocation::{AllocationState, CopyMemory, ManagedAllocation, freed_during_call};
+use allocation::{AllocationState, CopyMemory, ManagedAllocation, Replica, freed_during_call};
 use eviction_order::EvictionOrder;
 use location::{Location, ReplicaId};
+use write_back::WriteBackStream;
 
 /// All managed memory of a context.
 pub struct ManagedMemory {
@@ -73,7 +75,7 @@ pub struct ManagedMemory {
 /// What the replicas of one device share. The counters are those of `VkfDeviceStats`.
 struct ManagedDevice {
     order: Mutex<EvictionOrder>,
-    write_back_stream: OnceCell<Arc<Stream>>,
+    write_backs: Mutex<Vec<WriteBackStream>>,
     migrated_in: AtomicU64,
     migrated_out: AtomicU64,
     evicted: AtomicU64,
@@ -89,7 +91,7 @@ impl ManagedMemory {
     ) -> Self {
         let device = |_| ManagedDevice {
             order: Mutex::new(Rank::EvictionOrder, EvictionOrder::default()),
-            write_back_stream: OnceCell::new(Rank::WriteBackStream),
+            write_backs: Mutex::new(Rank::WriteBackStreams, Vec::new()),
             migrated_in: AtomicU64::new(0),
             migrated_out: AtomicU64::new(0),
             evicted: AtomicU64::new(0),
@@ -176,6 +178,10 @@ impl ManagedMemory {
 
         let mut state = allocation.state.lock();
         state.is_freed = true;
+        if let Some(check) = &allocation.check {
+            // SAFETY: its memory is given up only below. A finding is logged, and stops no free.
+            let _ = unsafe { check.verify(&Region::linear(allocation.extent.clone())) };
+        }
         let (host, replicas) = (
             std::mem::take(&mut state.host),
             std::mem::take(&mut state.replicas),
@@ -189,19 +195,24 @@ impl ManagedMemory {
             work.merge(&users);
         }
         for (id, replica) in replicas.into_entries() {
-            if replica.memory.block.is_some() {
-                self.devices[id.device()]
-                    .order
-                    .lock()
-                    .unlist(pointer, id, replica.listed_use);
-                self.heap
-                    .uncount_replica(id.device(), id.size(), replica.is_fixed);
-            }
-            self.free_copy(replica.memory, fence.clone());
+            self.free_replica(pointer, id, replica, fence.clone());
         }
         self.free_copy(host, fence.clone());
         self.heap.put_freed(freed, fence, stream);
         Ok(())
+    }
+
+    /// For one that has been taken out of the allocation at `base`.
+    fn free_replica(&self, base: u64, id: ReplicaId, replica: Replica, fence: Fence) {
+        if replica.memory.block.is_some() {
+            self.devices[id.device()]
+                .order
+                .lock()
+                .unlist(base, id, replica.listed_use);
+            self.heap
+                .uncount_replica(id.device(), id.size(), replica.is_fixed);
+        }
+        self.free_copy(replica.memory, fence);
     }
 
     fn free_copy(&self, memory: CopyMemory, fence: Fence) {

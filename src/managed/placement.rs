@@ -24,6 +24,17 @@ pub enum ReplicaNeed {
     Required,
 }
 
+/// How hard an operation tries to fit its spans into a device, in the order of its tries.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Packing {
+    /// Any replica that contains a span will do.
+    Loose,
+    /// Replicas that are larger than their spans may be what is in the way.
+    Exact,
+    /// So may the slabs in which its own replicas lie, so those can be evicted too.
+    Afresh,
+}
+
 /// The copy that serves each span of an operation.
 pub(super) type SpanLocations = SmallVec<[Location; 4]>;
 
@@ -55,8 +66,9 @@ impl ManagedSpans<'_> {
     pub(super) fn lock(&self, need: ReplicaNeed) -> Result<(LockedStates<'_>, SpanLocations)> {
         let class = MemoryClass::plain(self.device, MemoryKind::Device);
         let mut retry = AllocationRetry::new(&self.memory.heap, class);
-        let (mut is_exact, mut has_added, mut uses_host) = (false, false, false);
+        let (mut packing, mut has_added, mut uses_host) = (Packing::Loose, false, false);
         loop {
+            let is_exact = packing >= Packing::Exact;
             let mut states = self.lock_states()?;
             let found = self.locate(&mut states, is_exact);
             if uses_host || found.iter().all(Option::is_some) {
@@ -65,7 +77,7 @@ impl ManagedSpans<'_> {
                     .map(|found| found.unwrap_or(Location::Host));
                 return Ok((states, locations.collect()));
             }
-            let demand = self.demand(&states, &found);
+            let demand = self.demand(&states, &found, packing);
             drop(states);
             if has_added {
                 retry.note_setback();
@@ -75,15 +87,20 @@ impl ManagedSpans<'_> {
             has_added = added.is_ok();
             match (added, need) {
                 (Ok(()), _) => {}
-                // Replicas that are larger than their spans may be what is in the way.
-                (Err(error), _) if error.is_out_of_memory() && !is_exact && !retry.was_held => {
-                    is_exact = true
+                (Err(error), _)
+                    if error.is_out_of_memory() && packing < Packing::Afresh && !retry.was_held =>
+                {
+                    packing = if is_exact {
+                        Packing::Afresh
+                    } else {
+                        Packing::Exact
+                    };
                 }
-                (Err(_), ReplicaNeed::Optional) => (uses_host, is_exact) = (true, false),
+                (Err(_), ReplicaNeed::Optional) => (uses_host, packing) = (true, Packing::Loose),
                 (Err(error), ReplicaNeed::UnlessHeld)
                     if error.is_out_of_memory() && retry.was_held =>
                 {
-                    (uses_host, is_exact) = (true, false);
+                    (uses_host, packing) = (true, Packing::Loose);
                 }
                 (Err(error), _) => return Err(self.refusal(error)),
             }
@@ -112,19 +129,31 @@ impl ManagedSpans<'_> {
         Ok(places)
     }
 
-    fn demand(&self, states: &LockedStates, found: &[Option<Location>]) -> ReplicaDemand<'_> {
+    fn demand(
+        &self,
+        states: &LockedStates,
+        found: &[Option<Location>],
+        packing: Packing,
+    ) -> ReplicaDemand<'_> {
         let mut demand = ReplicaDemand::default();
         for ((span, index), found) in self.spans.iter().zip(found) {
             let (allocation, state) = (&*self.allocations[*index], &states[*index]);
-            match *found {
+            let is_fixed = |id| {
+                state
+                    .replicas
+                    .get(id)
+                    .is_some_and(|replica| replica.is_fixed)
+            };
+            let may_move = |location: &Location| {
+                packing == Packing::Afresh
+                    && matches!(span.target, SpanTarget::Device)
+                    && matches!(*location, Location::Replica(id) if !is_fixed(id))
+            };
+            match found.filter(|location| !may_move(location)) {
                 Some(Location::Replica(id))
                     if id.device() == self.device && demand.kept.insert(id) =>
                 {
-                    let is_fixed = state
-                        .replicas
-                        .get(id)
-                        .is_some_and(|replica| replica.is_fixed);
-                    demand.bytes += if is_fixed { 0 } else { id.size() };
+                    demand.bytes += if is_fixed(id) { 0 } else { id.size() };
                 }
                 Some(_) => {}
                 None => {

@@ -10,6 +10,7 @@ use super::allocation::{AllocationState, ManagedAllocation, freed_during_call};
 use super::location::Location;
 use super::strided::Region;
 use crate::error::Result;
+use crate::heap::Fence;
 use crate::sync::{Mutex, MutexGuard};
 
 /// Some consecutive pointers of one managed allocation, which an operation needs in one piece.
@@ -94,8 +95,28 @@ impl ManagedSpans<'_> {
             if state.users.is_known_done() {
                 state.hazards.clear();
             }
+            self.free_stale_windows(allocation, state);
         }
         Ok(states)
+    }
+
+    /// Every later write over them would otherwise have to pass them.
+    fn free_stale_windows(&self, allocation: &ManagedAllocation, state: &mut AllocationState) {
+        for location in std::mem::take(&mut state.overwritten) {
+            if let Location::Replica(id) = location
+                && id.size() < allocation.size()
+                && state
+                    .replicas
+                    .get(id)
+                    .is_some_and(|window| window.pins == 0)
+                && state.validity.is_stale(id)
+            {
+                let mut window = state.remove_replica(id);
+                let fence = Fence::Work(std::mem::take(&mut window.users));
+                self.memory
+                    .free_replica(allocation.extent.start, id, window, fence);
+            }
+        }
     }
 
     /// The copy for each span that has one, as `AllocationState::find_replica` chooses. Those

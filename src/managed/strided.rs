@@ -2,7 +2,8 @@
 //!
 //! A `StridedMap` is a sequence of *runs*. A run has one value, or else repeats a *cell*, which is
 //! again a sequence of runs. A `Region` is a set of addresses in the same form. Combining the two
-//! costs as much as their runs and cells, however often those repeat.
+//! costs as much as their runs and cells, however often those repeat, or else as much as the
+//! region's rows, if that is much less.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +22,8 @@ use crate::transfer::shape::{Pitch, Pitched, Volume};
 
 /// Fewer rows are quicker copied one by one.
 const MIN_PITCHED_ROWS: u64 = 8;
+/// Finding one row in a map costs about as much as passing this many runs.
+const RUNS_PER_ROW: u64 = 4;
 
 /// The values of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +47,10 @@ type Run<V> = (Range<u64>, Fill<V>);
 type Runs<V> = SmallVec<[Run<V>; 1]>;
 
 /// A value for each address of a range. Equal neighbours are one run.
-pub struct StridedMap<V>(RangeMap<u64, Fill<V>>);
+pub struct StridedMap<V> {
+    runs: RangeMap<u64, Fill<V>>,
+    has_had_cells: bool,
+}
 
 /// A set of addresses. Each of its runs has some. Two that differ in their runs are not equal, even
 /// if they have the same addresses.
@@ -57,6 +63,18 @@ impl<V> Fill<V> {
             Self::Uniform(_) => 1,
             Self::Periodic(repeat) => repeat.period(),
         }
+    }
+
+    /// About how many uniform runs there are in `size` addresses.
+    fn unrolled_runs(&self, size: u64) -> u64 {
+        let Self::Periodic(repeat) = self else {
+            return 1;
+        };
+        let in_cell = repeat
+            .cell
+            .iter()
+            .map(|(run, fill)| fill.unrolled_runs(run.end - run.start));
+        in_cell.sum::<u64>() * size.div_ceil(repeat.period())
     }
 }
 
@@ -163,11 +181,14 @@ fn find_in<V: Clone + Eq>(range: Range<u64>, fill: &Fill<V>, wanted: &V) -> Opti
 
 impl<V: Clone + Eq> StridedMap<V> {
     pub fn new(range: Range<u64>, value: V) -> Self {
-        Self(RangeMap::from_iter([(range, Fill::Uniform(value))]))
+        Self {
+            runs: RangeMap::from_iter([(range, Fill::Uniform(value))]),
+            has_had_cells: false,
+        }
     }
 
     pub fn run_count(&self) -> usize {
-        self.0.len()
+        self.runs.len()
     }
 
     fn zip<C: Clone + Eq>(
@@ -177,11 +198,44 @@ impl<V: Clone + Eq> StridedMap<V> {
     ) -> Runs<C> {
         let mut runs = Runs::new();
         for (range, mask) in &region.0 {
-            for (part, values) in self.0.overlapping(range) {
-                zip(clip(part, range), values, mask, &mut combine, &mut runs);
-            }
+            self.zip_run(range, mask, &mut combine, &mut runs);
         }
         runs
+    }
+
+    fn zip_run<C: Clone + Eq>(
+        &self,
+        range: &Range<u64>,
+        mask: &Fill<bool>,
+        combine: &mut impl FnMut(&V, bool) -> C,
+        runs: &mut Runs<C>,
+    ) {
+        if let Fill::Periodic(repeat) = mask
+            && self.has_more_runs(
+                range,
+                RUNS_PER_ROW * mask.unrolled_runs(range.end - range.start),
+            )
+        {
+            let rows = repeat
+                .unroll(range.clone())
+                .filter(|(_, mask)| **mask != Fill::Uniform(false));
+            return rows.for_each(|(row, mask)| self.zip_run(&row, &mask, combine, runs));
+        }
+        for (part, values) in self.runs.overlapping(range) {
+            zip(clip(part, range), values, mask, combine, runs);
+        }
+    }
+
+    /// Whether a range has more runs than `most`, those of cells included.
+    fn has_more_runs(&self, range: &Range<u64>, most: u64) -> bool {
+        let mut count = 0;
+        self.runs.overlapping(range).any(|(_, fill)| {
+            count += match fill {
+                Fill::Uniform(_) => 1,
+                Fill::Periodic(repeat) => repeat.cell.len() as u64,
+            };
+            count > most
+        })
     }
 
     /// Calls `visit` at least once with each value in a region.
@@ -200,9 +254,33 @@ impl<V: Clone + Eq> StridedMap<V> {
         Region(runs)
     }
 
-    /// Replaces the values in a region. `change` also gets those between its rows, with false.
+    /// Replaces the values in a region. `change` may also get those between its rows, with false.
     pub fn update(&mut self, region: &Region, change: impl Fn(&V, bool) -> V) {
-        self.0.extend(self.zip(region, change));
+        for (range, fill) in self.zip(region, change) {
+            self.has_had_cells |= matches!(fill, Fill::Periodic(_));
+            self.runs.insert(range.clone(), fill);
+            if self.has_had_cells {
+                self.unroll_if_short(range.start.wrapping_sub(1));
+                self.unroll_if_short(range.end);
+            }
+        }
+    }
+
+    /// What a cut leaves of a periodic run may have one value, and would then never merge.
+    fn unroll_if_short(&mut self, at: u64) {
+        if let Some((range, fill @ Fill::Periodic(repeat))) = self.runs.get_key_value(&at)
+            && (range.end - range.start) / 2 < repeat.period()
+        {
+            let (all, mut runs) = (Fill::Uniform(true), Runs::new());
+            zip(
+                range.clone(),
+                fill,
+                &all,
+                &mut |value, _| value.clone(),
+                &mut runs,
+            );
+            self.runs.extend(runs);
+        }
     }
 
     pub fn set(&mut self, region: &Region, value: V) {
@@ -215,9 +293,17 @@ impl<V: Clone + Eq> StridedMap<V> {
         }
     }
 
+    /// Whether some address of a region has this value. In a linear one, it stops at the first.
+    pub fn has(&self, region: &Region, value: &V) -> bool {
+        match &region.0[..] {
+            [(range, Fill::Uniform(true))] => self.find(range, value).is_some(),
+            _ => !self.select(region, |known| known == value).is_empty(),
+        }
+    }
+
     /// The first address of a range that has this value.
     pub fn find(&self, range: &Range<u64>, value: &V) -> Option<u64> {
-        let mut runs = self.0.overlapping(range).filter(|_| !range.is_empty());
+        let mut runs = self.runs.overlapping(range).filter(|_| !range.is_empty());
         runs.find_map(|(part, fill)| find_in(clip(part, range), fill, value))
     }
 }

@@ -14,6 +14,9 @@ use super::clip;
 use super::location::{Location, ReplicaId, ReplicaMap};
 use super::strided::{Region, StridedMap};
 
+/// Up to this many copies cost a write little, and are likely to be used again.
+const MAX_PASSED_COPIES: usize = 8;
+
 /// Stale bytes, and the copy to take them from.
 pub struct Migration {
     pub region: Region,
@@ -121,10 +124,24 @@ impl Validity {
         self.of_mut(to).set(region, true);
     }
 
-    pub fn written(&mut self, region: &Region, at: Location) {
-        for copy in self.copies(&region.bounds()).collect::<SmallVec<[_; 4]>>() {
+    /// If the write has had to pass many replicas, it gives those, since it may have left them stale.
+    pub fn written(&mut self, region: &Region, at: Location) -> Vec<Location> {
+        let copies: SmallVec<[_; 4]> = self.copies(&region.bounds()).collect();
+        for &copy in &copies {
             self.of_mut(copy).set(region, copy == at);
         }
+        if copies.len() > MAX_PASSED_COPIES {
+            copies.into_vec()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Whether a replica has no valid byte.
+    pub fn is_stale(&self, id: ReplicaId) -> bool {
+        self.of(Location::Replica(id))
+            .find(&id.range(), &true)
+            .is_none()
     }
 
     /// The bytes that would be lost with a replica.
@@ -150,10 +167,7 @@ impl Validity {
         let bounds = region.bounds();
         self.copies(&bounds).filter(move |&copy| {
             !matches!(copy, Location::Replica(id) if !id.contains(&bounds))
-                && self
-                    .of(copy)
-                    .select(region, |is_valid| !is_valid)
-                    .is_empty()
+                && !self.of(copy).has(region, &false)
         })
     }
 

@@ -114,9 +114,8 @@ impl StorageFactory {
 
     /// The host's copy of managed memory. It is only slower if no device reaches it.
     fn host_copy(&self, home: &Arc<Device>, size: u64, alignment: u64) -> Result<Storage> {
-        // A unified device can work in place only on memory that is one buffer.
-        let is_one = size <= home.adapter.max_allocation_size || home.has(VKF_DEVICE_UNIFIED);
-        if is_one && let Ok(storage) = self.host(home.position, size, alignment) {
+        // A kernel can work in place only on memory that is one buffer.
+        if let Ok(storage) = self.host(home.position, size, alignment) {
             return Ok(storage);
         }
         let mut storage = own_pages(size)?;

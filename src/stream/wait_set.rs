@@ -95,6 +95,14 @@ impl<M: TimelinePoint> WaitSet<M> {
         other.iter().for_each(|point| self.add(point));
     }
 
+    /// Whether all of `other` is done once this is.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_covered = |point: &M| self.iter().any(|own| own.covers(point));
+        other
+            .iter()
+            .all(|point| point.is_known_done() || is_covered(point))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &M> {
         self.0.iter()
     }

@@ -64,6 +64,8 @@ proptest! {
             map.for_each(&region, |&value| seen[value as usize] = true);
             prop_assert_eq!(seen, [0, 1, 2].map(|value| listed.iter().any(|&at| model[at as usize] == value)));
 
+            prop_assert_eq!(map.has(&region, &old), seen[old as usize]);
+
             let part = map.select(&region, |&value| value != old);
             let expected: Vec<_> = listed.into_iter().filter(|&at| model[at as usize] != old).collect();
             prop_assert_eq!(part.is_empty(), expected.is_empty());
@@ -99,4 +101,32 @@ fn rows_cost_the_same_however_many_they_are() {
     assert!(gaps.volumes(&all.bounds()).len() < 100);
     map.set(&gaps, true);
     assert_eq!(map.run_count(), 1);
+}
+
+#[test]
+fn tiles_and_rows_that_cover_a_range_leave_one_run() {
+    let mut map = StridedMap::new(0..1 << 16, false);
+    for (x, y) in (0..16).flat_map(|y| (0..16).map(move |x| (x, y))) {
+        map.set(&region(y * 4096 + x * 16, [16, 16, 1], 256, 0), true);
+    }
+    assert_eq!(map.run_count(), 1);
+
+    map.set(&region(0, [200, 256, 1], 256, 0), false);
+    (0..256).for_each(|row| map.set(&Region::linear(row * 256..row * 256 + 200), true));
+    assert_eq!(map.run_count(), 1);
+}
+
+#[test]
+fn a_few_rows_look_at_few_values_among_many_columns() {
+    const PITCH: u64 = 4096;
+    let (mut map, mut seen) = (StridedMap::new(0..8 * PITCH, 0), 0);
+    let column = |index: u64| region(index * 4, [2, 8, 1], PITCH, 0);
+    for index in 0..1000 {
+        map.set(&column(index), index + 1);
+    }
+    map.zip(&column(500), |_, _| seen += 1);
+    assert_eq!(seen, 8);
+    for index in 0..1000 {
+        map.for_each(&column(index), |&value| assert_eq!(value, index + 1));
+    }
 }

@@ -109,6 +109,62 @@ fn a_write_before_the_stream_has_reached_the_acquisition_is_reported_too() -> Ou
 }
 
 #[apply(isolated!)]
+fn arithmetic_on_poison_is_a_write() -> Outcome {
+    let gpu = checked_gpu()?;
+    let (managed, stream) = (gpu.region(Managed, SIZE)?, gpu.mirrored()?);
+    stream.set(managed.at(3), 1, SIZE - 3)?;
+    stream.synchronize()?;
+    let (at, two) = (managed.ptr + 8, std::hint::black_box(2_u8));
+    let single = f32::from_ne_bytes(at.read(4).try_into().unwrap()) * f32::from(two);
+    let double = f64::from_ne_bytes(at.read(8).try_into().unwrap()) * f64::from(two);
+    for product in [&single.to_ne_bytes()[..], &double.to_ne_bytes()] {
+        at.write(product);
+        invalid!(stream.stir(&managed, SIZE, 1), "VKFERRY_CHECK");
+    }
+    Ok(stream.check([&managed])?)
+}
+
+#[apply(isolated!)]
+fn a_write_straight_after_a_use_is_reported_and_a_callbacks_before_it_is_not() -> Outcome {
+    let gpu = checked_gpu()?;
+    let [raced, kept] = gpu.regions([Managed; 2], SIZE)?;
+    let (stream, other) = (gpu.mirrored()?, gpu.mirrored()?);
+    stream.prefetch(&raced, SIZE, 0)?;
+    raced.ptr.write(&[!raced.at(0).expected(1)[0]]);
+    stream.synchronize()?;
+    invalid!(stream.stir(&raced, SIZE, 1), hex(raced.ptr));
+
+    let (gate, ptr) = (Gate::hold(&stream)?, kept.ptr);
+    stream.callback(move |_| ptr.fill(7, 16))?;
+    kept.at(0).expect(&[7; 16]);
+    stream.stir(&kept, SIZE, 1)?;
+    other.stir(&kept, SIZE, 2)?;
+    gate.release();
+    Ok(other.check([&raced, &kept])?)
+}
+
+#[apply(isolated!)]
+fn a_finding_refuses_a_whole_batch_and_a_free_logs_it() -> Outcome {
+    let (gpu, log) = (checked_gpu()?, Log::collect(VKF_LOG_ERROR)?);
+    let ([first, second], stream) = (gpu.regions([Host; 2], SIZE)?, gpu.mirrored()?);
+    let managed = gpu.alloc(VKF_MEMORY_MANAGED, SIZE)?;
+    gpu.set(&managed, 1, SIZE)?;
+    managed.at(8).fill(0, 8);
+    let rows = [
+        copy_row(&first, &second, SIZE),
+        copy_row(&second, &managed, SIZE),
+    ];
+    invalid!(stream.copy_batch(&rows), "VKFERRY_CHECK");
+    stream.check([&first, &second])?;
+
+    let at = managed.at(4096);
+    at.fill(0, 8);
+    managed.free()?;
+    assert!(mentions(&log.take_text(), &hex(at)));
+    Ok(())
+}
+
+#[apply(isolated!)]
 fn an_eviction_shows_the_host_nothing() -> Outcome {
     let _check = Variable::set("VKFERRY_CHECK", "1");
     let gpu = Gpu::build(&Context::builder().memory_limit(SIZE as u64))?;

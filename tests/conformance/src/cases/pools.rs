@@ -83,6 +83,20 @@ fn a_large_request_is_not_overtaken_for_ever_by_small_ones() -> Outcome {
 }
 
 #[apply(case!)]
+fn a_request_that_cannot_fit_beside_live_allocations_is_refused_for_that() -> Outcome {
+    let gpu = limited_gpus(1)?;
+    let (stream, mut blocks) = (gpu.stream()?, fill(&gpu, 4 * MIB));
+    let (_gate, context) = (Gate::hold(&gpu.stream()?)?, gpu.alias());
+    blocks.truncate(blocks.len() - 1);
+    step!("a callback must not wait, and need not");
+    let result = in_callback(&stream, move || {
+        context.alloc_raw(0, VKF_MEMORY_DEVICE, 5 * MIB, 0, 0)
+    })?;
+    refused!(result.recv()?, VKF_ERROR_OUT_OF_MEMORY, LIMIT - 4 * MIB);
+    Ok(())
+}
+
+#[apply(case!)]
 fn a_refusal_tells_what_is_in_use_pinned_and_cached_and_the_largest_free_piece() -> Outcome {
     const BLOCK: usize = 256 * KIB;
     let gpu = limited_gpus(1)?;
@@ -282,10 +296,15 @@ fn a_call_that_is_in_the_driver_holds_up_no_free_and_no_other_array() -> Outcome
     drop((own, large));
     gpu.synchronize()?;
     gpu.trim(0)?;
-    let (to, from, mut later) = (target.ptr, source.ptr(), None);
+    let (to, from, mut later, mut waiting) = (target.ptr, source.ptr(), None, None);
     during_driver_call(
         || slow.copy(to, from, MIB),
         || {
+            // One call waits for that stream, and another then changes the list of streams.
+            let context = gpu.alias();
+            waiting = Some(std::thread::spawn(move || context.stats().map(drop)));
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            gpu.stream()?.destroy()?;
             source.free()?;
             let next = later.insert(gpu.alloc(VKF_MEMORY_DEVICE, MIB)?);
             assert!(
@@ -295,6 +314,7 @@ fn a_call_that_is_in_the_driver_holds_up_no_free_and_no_other_array() -> Outcome
             Ok(())
         },
     )?;
+    waiting.unwrap().join().unwrap()?;
     assert_filled(&to.read(MIB), 5);
     Ok(())
 }

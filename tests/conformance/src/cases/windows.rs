@@ -253,6 +253,94 @@ fn a_vulkan_library_walks_over_slabs_that_are_pinned_only_while_it_uses_them() -
 }
 
 #[apply(case!)]
+fn a_launch_works_in_place_while_a_vulkan_library_records_with_the_room() -> Outcome {
+    const MOST: usize = ROOM * 5 / 8;
+    let gpu = small_gpu()?;
+    let (array, [recording, other]) = (gpu.region(Managed, SIZE)?, [gpu.stream()?, gpu.stream()?]);
+    need!(
+        gpu.is_pinned(&gpu.alloc(VKF_MEMORY_HOST, 1)?)?,
+        "kernels reach no host memory"
+    );
+    let (far, affine, mut meanwhile) = (array.at(ROOM), Affine::stir(1), Ok(()));
+    record_buffers(
+        &recording,
+        &[range(&array, MOST, VKF_ACCESS_READ, VKF_NO_ARG)],
+        |_, _| {
+            meanwhile = affine.launch(&gpu, &other, far.into(), far.into(), MOST);
+        },
+    )?;
+    meanwhile?;
+    far.expect(&affine.of_bytes(&far.expected(MOST)));
+    Ok(gpu.mirrored()?.check([&array])?)
+}
+
+#[apply(case!)]
+fn a_launch_moves_its_own_small_replicas_out_of_the_way_of_a_large_one() -> Outcome {
+    let gpu = small_gpu()?;
+    let (array, small) = (
+        gpu.region(Managed, SIZE)?,
+        gpu.regions([Managed; 64], 16 * KIB)?,
+    );
+    let stream = gpu.mirrored()?;
+    small
+        .iter()
+        .try_for_each(|region| stream.stir(region, 16 * KIB, 1))?;
+    // Each of these lies in a slab of its own.
+    let scattered = small.iter().step_by(16);
+    let mut ranges: Vec<_> = scattered
+        .map(|region| range(region, 16 * KIB, VKF_ACCESS_READ, VKF_NO_ARG))
+        .collect();
+    ranges.push(range(&array, ROOM * 7 / 8, VKF_ACCESS_READ, VKF_NO_ARG));
+    record_buffers(&stream, &ranges, |_, _| {})?;
+    assert_eq!(gpu.residency(&array, ROOM * 7 / 8)?.devices, 1);
+    Ok(stream.check(&small)?)
+}
+
+#[apply(case!)]
+fn many_windows_that_a_write_has_left_stale_are_freed() -> Outcome {
+    let gpu = small_gpu()?;
+    let (array, stream) = (gpu.region(Managed, SIZE)?, gpu.mirrored()?);
+    (0..40).try_for_each(|index| stream.stir(array.at(index * 8 * KIB), 8 * KIB, 1))?;
+    step!("the last two keep valid bytes");
+    stream.stir(&array, 308 * KIB, 2)?;
+    stream.stir(&array, 308 * KIB, 3)?;
+    let in_use = gpu.device_stats(0)?.bytes_in_use;
+    assert_at_most("the windows", in_use, (308 + 2 * 12 + 4) * KIB);
+    Ok(stream.check([&array])?)
+}
+
+/// The watchdog fails this test if the stream waits.
+#[apply(case!)]
+fn a_write_back_that_waits_for_another_device_holds_up_no_other() -> Outcome {
+    const FIFTH: usize = ROOM / 5 / (4 * KIB) * (4 * KIB) - 4 * KIB;
+    let index = default_device()?.index;
+    let gpu = Gpu::build(
+        &Context::builder()
+            .devices(&[index; 2])
+            .memory_limit(ROOM as u64),
+    )?;
+    gpu.need_replicas()?;
+    need!(
+        gpu.has(VKF_DEVICE_SOFTWARE),
+        "a GPU must not be left waiting for the host"
+    );
+    let [late, own] = gpu.regions([Managed; 2], SIZE)?;
+    let (waiting, stream, other) = (gpu.mirrored()?, gpu.mirrored()?, gpu.stream_on(1, 0)?);
+    stream.prefetch(&own, FIFTH, 0)?;
+    Native::of(&gpu, 1)?.while_stalled(&other, || {
+        waiting.wait_event(&mark(&gpu, &other)?)?;
+        (0..2).try_for_each(|index| waiting.stir(late.at(index * FIFTH), FIFTH, 1))?;
+        step!("the last of these evicts the first window, and writes the next ones back");
+        [1, 2, 3, 1]
+            .into_iter()
+            .try_for_each(|index| stream.stir(own.at(index * FIFTH), FIFTH, 2))?;
+        assert!(gpu.device_stats(0)?.bytes_migrated_out as usize >= 2 * FIFTH);
+        stream.synchronize()
+    })?;
+    Ok(stream.check([&late, &own])?)
+}
+
+#[apply(case!)]
 fn threads_sweep_their_own_arrays_through_one_small_device() -> Outcome {
     let gpu = small_gpu()?;
     in_parallel(4, |thread| {
@@ -267,7 +355,7 @@ fn threads_sweep_their_own_arrays_through_one_small_device() -> Outcome {
     })
 }
 
-/// The host's copy is then imported in parts.
+/// The host's copy is then imported in parts, unless the driver takes it whole.
 #[apply(case!)]
 fn an_array_above_the_drivers_largest_allocation_works_across_every_boundary() -> Outcome {
     const EDGE: usize = 64 * KIB;

@@ -56,6 +56,25 @@ impl Native {
         // SAFETY: the command buffer is open, and the library gave the buffers for these ranges.
         unsafe { self.device.cmd_copy_buffer(commands, src, dst, &[region]) }
     }
+
+    /// Runs `meanwhile` with the device waiting in `stream`, which unlike a gate is no callback. It
+    /// is only for software devices.
+    pub fn while_stalled(&self, stream: &Stream, meanwhile: impl FnOnce() -> Result) -> Result {
+        let (device, stages) = (&self.device, vk::PipelineStageFlags::ALL_COMMANDS);
+        // SAFETY: the command buffer is open, and the event outlives its commands.
+        unsafe {
+            let event = device.create_event(&Default::default(), None).unwrap();
+            record(stream, &[], |commands| {
+                let host = vk::PipelineStageFlags::HOST;
+                device.cmd_wait_events(commands, &[event], host, stages, &[], &[], &[]);
+            })?;
+            let result = meanwhile();
+            device.set_event(event).unwrap();
+            stream.synchronize()?;
+            device.destroy_event(event, None);
+            result
+        }
+    }
 }
 
 fn handle<H: Handle>(raw: *mut c_void) -> H {

@@ -15,6 +15,8 @@ use crate::units::{self, KIB, MIB};
 const THREADS: usize = 8;
 /// The bytes of a row, and those from one row to the next.
 const ROW: (usize, usize) = (200, 256);
+/// The bytes of a row of a square tile, and how many tiles lie side by side.
+const TILES: (usize, usize) = (16, 16);
 const FEW_STREAMS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +24,7 @@ enum Written {
     Whole,
     RowByRow,
     Pitched,
+    Tiles,
 }
 
 pub fn cases(scale: Scale) -> Vec<Case> {
@@ -49,6 +52,11 @@ pub fn cases(scale: Scale) -> Vec<Case> {
             "managed-pitched",
             &format!("as {rows_text} pitched rows"),
             Written::Pitched,
+        ),
+        after(
+            "managed-tiles",
+            &format!("in {rows_text} tiles"),
+            Written::Tiles,
         ),
         Case::new(
             "managed-threads",
@@ -142,6 +150,15 @@ fn launch_after(rig: &Rig, rows: usize, written: Written) -> Result<Measured> {
             Written::Pitched => {
                 stream.copy_2d((array.ptr(), pitch), (source.ptr(), pitch), width, rows)?
             }
+            Written::Tiles => {
+                let (side, across) = TILES;
+                for index in 0..rows.next_multiple_of(side) {
+                    let top = index / across * side;
+                    let at = top * pitch + index % across * side;
+                    let [dst, src] = [&array, &source].map(|memory| (memory.at(at), pitch));
+                    stream.copy_2d(dst, src, side, side.min(rows - top))?;
+                }
+            }
             Written::RowByRow => (0..size)
                 .step_by(pitch)
                 .try_for_each(|at| stream.copy(array.at(at), source.at(at), width))?,
@@ -176,7 +193,7 @@ fn launch_after(rig: &Rig, rows: usize, written: Written) -> Result<Measured> {
         Contender::new("whole", Ok(whole)),
     )?;
     Ok(measured.noting(format!(
-        "the first launch, which fetches the gaps, took {}",
+        "the first launch, which fetches any gaps, took {}",
         units::time(first)
     )))
 }
