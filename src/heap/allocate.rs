@@ -216,7 +216,9 @@ impl Heap {
                 occupancy,
             });
             self.reserved.add(chunk.footprint());
-            self.resources.factory.budgets[request.class.device].note_peak();
+            if chunk.charged() > 0 {
+                self.resources.factory.budgets[request.class.device].note_peak();
+            }
             self.map.insert(chunk.clone());
             chunk
         })

@@ -170,6 +170,41 @@ fn zip_unrolled<V: Clone, C: Clone + Eq>(
     }
 }
 
+/// Makes equal, equally spaced runs one periodic run, as the rows of a pitched use are.
+fn fold_rows(runs: Runs<bool>) -> Runs<bool> {
+    if (runs.len() as u64) < MIN_PITCHED_ROWS {
+        return runs;
+    }
+    let (mut folded, mut rest) = (Runs::new(), &runs[..]);
+    while let [(first, mask), later @ ..] = rest {
+        let width = first.end - first.start;
+        let period = later
+            .first()
+            .map_or(width, |(next, _)| next.start - first.start);
+        let is_row = |((range, mask), index): &(&Run<bool>, u64)| {
+            let start = first.start + index * period;
+            *mask == Fill::Uniform(true) && *range == (start..start + width)
+        };
+        let mut count = rest.iter().zip(0..).take_while(is_row).count();
+        if count as u64 >= MIN_PITCHED_ROWS {
+            let cell = [
+                (0..width, Fill::Uniform(true)),
+                (width..period, Fill::Uniform(false)),
+            ];
+            let (origin, cell) = (first.start % period, cell.into());
+            folded.push((
+                first.start..rest[count - 1].0.end,
+                Fill::Periodic(Repeat { origin, cell }),
+            ));
+        } else {
+            folded.push((first.clone(), mask.clone()));
+            count = 1;
+        }
+        rest = &rest[count..];
+    }
+    folded
+}
+
 fn find_in<V: Clone + Eq>(range: Range<u64>, fill: &Fill<V>, wanted: &V) -> Option<u64> {
     match fill {
         Fill::Uniform(value) => (value == wanted).then_some(range.start),
@@ -251,7 +286,7 @@ impl<V: Clone + Eq> StridedMap<V> {
     pub fn select(&self, region: &Region, test: impl Fn(&V) -> bool) -> Region {
         let mut runs = self.zip(region, |value, is_in| is_in && test(value));
         runs.retain(|(_, mask)| *mask != Fill::Uniform(false));
-        Region(runs)
+        Region(fold_rows(runs))
     }
 
     /// Replaces the values in a region. `change` may also get those between its rows, with false.

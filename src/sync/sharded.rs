@@ -59,7 +59,7 @@ fn own_shard() -> usize {
         if shard.get() == usize::MAX {
             shard.set(THREADS.fetch_add(1, Relaxed));
         }
-        shard.get() % SHARDS
+        shard.get().rem_euclid(SHARDS)
     })
 }
 

@@ -384,8 +384,20 @@ fn the_gaps_between_many_rows_of_managed_memory_move_in_a_few_operations() -> Ou
         copy(&stream, &managed, spaced, &host, dense, extent)?;
         gpu.migrates(size - bytes, || stream.prefetch(&managed, size, 0))?;
         gpu.migrates(bytes, || stream.check([&managed]))?;
-        assert_at_most("operations", operations()? - before, 40);
+        assert_at_most(
+            "operations",
+            operations()? - before,
+            extent[1] * extent[2] / 20,
+        );
     }
+    step!("rows that were written one by one");
+    let (managed, stream) = (gpu.region(Managed, 256_000)?, gpu.mirrored()?);
+    (0..1000).try_for_each(|row| stream.set(managed.at(row * 256), row as u8, 200))?;
+    stream.synchronize()?;
+    let before = operations()?;
+    gpu.migrates(56_000, || stream.prefetch(&managed, managed.size, 0))?;
+    gpu.migrates(200_000, || stream.check([&managed]))?;
+    assert_at_most("operations", operations()? - before, 50);
     Ok(())
 }
 

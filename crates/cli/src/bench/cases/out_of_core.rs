@@ -173,13 +173,11 @@ impl Sweep {
         };
         let event = |stream: usize, index: usize| 2 * stream + index % 2;
         let upload = |index| {
-            let (free, filled) = (
-                Op::WaitEvent(event(down, index)),
-                Op::Record(event(up, index)),
-            );
-            [free, copy(Direction::Up, index), filled].map(|op| (up, op))
+            let free = (index >= 2).then(|| Op::WaitEvent(event(down, index)));
+            let fill = [copy(Direction::Up, index), Op::Record(event(up, index))];
+            free.into_iter().chain(fill).map(|op| (up, op))
         };
-        let mut calls = Vec::from(upload(0));
+        let mut calls = Vec::from_iter(upload(0));
         for index in 0..self.windows {
             calls.extend(
                 (index + 1 < self.windows)
