@@ -242,7 +242,6 @@ impl AllocationState {
 
     /// Every byte that is valid in it is valid elsewhere too.
     pub fn remove_replica(&mut self, id: ReplicaId) -> Replica {
-        self.history[id.device()].has_lacked_room = true;
         self.validity.remove_replica(id);
         self.replicas.remove(id).expect("the replica exists")
     }

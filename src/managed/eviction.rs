@@ -156,6 +156,7 @@ impl<'a> EvictionWalk<'a> {
             }
             let dirty = memory.write_back(state, id)?;
             let replica = state.remove_replica(id);
+            state.history[device].has_lacked_room = true;
             memory.heap.uncount_replica(device, id.size(), false);
             let (counters, written) = (&memory.devices[device], dirty + replica.written_ahead);
             counters.evicted.fetch_add(id.size(), Relaxed);

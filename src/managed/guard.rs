@@ -48,16 +48,17 @@ impl ManagedSpans<'_> {
     ) -> Result<ManagedGuard<'_, 's>> {
         // The wait for room in the stream must not happen under an allocation's lock.
         drop(stream.enter()?);
-        let unheld = self
-            .memory
-            .is_checked
-            .then(|| self.unheld_work(stream))
-            .transpose()?
-            .flatten();
-        let (states, locations) = self.lock(need)?;
-        // Another thread may have used the allocations since.
-        let is_unheld =
-            unheld.is_some_and(|unheld| states.iter().all(|state| unheld.covers(&state.users)));
+        let mut is_first = true;
+        let (states, locations, is_unheld) = loop {
+            let unheld = self.memory.is_checked.then(|| self.unheld_work(stream));
+            let unheld = unheld.transpose()?.flatten();
+            let (states, locations) = self.lock(need)?;
+            // This call's evictions, or another thread, may have used the allocations since.
+            match unheld.map(|unheld| states.iter().all(|state| unheld.covers(&state.users))) {
+                Some(false) if std::mem::take(&mut is_first) => {}
+                is_unheld => break (states, locations, is_unheld == Some(true)),
+            }
+        };
         Ok(ManagedGuard {
             enqueue: stream.lock()?,
             states,

@@ -11,6 +11,7 @@ use super::location::Location;
 use super::strided::Region;
 use crate::error::Result;
 use crate::heap::Fence;
+use crate::stream::WaitSet;
 use crate::sync::{Mutex, MutexGuard};
 
 /// Some consecutive pointers of one managed allocation, which an operation needs in one piece.
@@ -100,7 +101,8 @@ impl ManagedSpans<'_> {
         Ok(states)
     }
 
-    /// Every later write over them would otherwise have to pass them.
+    /// Every later write over them would otherwise have to pass them. Busy ones stay, since the next
+    /// use can have those at once, but not their freed memory.
     fn free_stale_windows(&self, allocation: &ManagedAllocation, state: &mut AllocationState) {
         for location in std::mem::take(&mut state.overwritten) {
             if let Location::Replica(id) = location
@@ -108,11 +110,10 @@ impl ManagedSpans<'_> {
                 && state
                     .replicas
                     .get(id)
-                    .is_some_and(|window| window.pins == 0)
+                    .is_some_and(|window| window.pins == 0 && window.users.is_known_done())
                 && state.validity.is_stale(id)
             {
-                let mut window = state.remove_replica(id);
-                let fence = Fence::Work(std::mem::take(&mut window.users));
+                let (window, fence) = (state.remove_replica(id), Fence::Work(WaitSet::default()));
                 self.memory
                     .free_replica(allocation.extent.start, id, window, fence);
             }

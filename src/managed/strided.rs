@@ -24,6 +24,8 @@ use crate::transfer::shape::{Pitch, Pitched, Volume};
 const MIN_PITCHED_ROWS: u64 = 8;
 /// Finding one row in a map costs about as much as passing this many runs.
 const RUNS_PER_ROW: u64 = 4;
+/// Going row by row unrolls a periodic run, which takes too much memory with more repetitions.
+const MAX_UNROLLED_CELLS: u64 = 64;
 
 /// The values of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +65,11 @@ impl<V> Fill<V> {
             Self::Uniform(_) => 1,
             Self::Periodic(repeat) => repeat.period(),
         }
+    }
+
+    fn repeats_often(&self, range: &Range<u64>) -> bool {
+        let count = (range.end - range.start) / self.period();
+        matches!(self, Self::Periodic(_)) && count > MAX_UNROLLED_CELLS
     }
 
     /// About how many uniform runs there are in `size` addresses.
@@ -251,23 +258,32 @@ impl<V: Clone + Eq> StridedMap<V> {
                 RUNS_PER_ROW * mask.unrolled_runs(range.end - range.start),
             )
         {
-            let rows = repeat
-                .unroll(range.clone())
-                .filter(|(_, mask)| **mask != Fill::Uniform(false));
-            return rows.for_each(|(row, mask)| self.zip_run(&row, &mask, combine, runs));
+            let mut at = range.start;
+            let is_row = |(_, mask): &(_, Cow<_>)| **mask != Fill::Uniform(false);
+            while let Some((row, in_row)) = repeat.unroll(at..range.end).find(is_row) {
+                at = row.end;
+                match self.runs.get_key_value(&row.start) {
+                    Some((part, values)) if values.repeats_often(part) => {
+                        at = part.end.min(range.end);
+                        zip(row.start..at, values, mask, combine, runs);
+                    }
+                    _ => self.zip_run(&row, &in_row, combine, runs),
+                }
+            }
+            return;
         }
         for (part, values) in self.runs.overlapping(range) {
             zip(clip(part, range), values, mask, combine, runs);
         }
     }
 
-    /// Whether a range has more runs than `most`, those of cells included.
+    /// Whether a range has more runs than `most`, with those of the cells that may be unrolled.
     fn has_more_runs(&self, range: &Range<u64>, most: u64) -> bool {
         let mut count = 0;
-        self.runs.overlapping(range).any(|(_, fill)| {
+        self.runs.overlapping(range).any(|(part, fill)| {
             count += match fill {
-                Fill::Uniform(_) => 1,
-                Fill::Periodic(repeat) => repeat.cell.len() as u64,
+                Fill::Periodic(repeat) if !fill.repeats_often(part) => repeat.cell.len() as u64,
+                _ => 1,
             };
             count > most
         })

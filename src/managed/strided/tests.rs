@@ -130,3 +130,14 @@ fn a_few_rows_look_at_few_values_among_many_columns() {
         map.for_each(&column(index), |&value| assert_eq!(value, index + 1));
     }
 }
+
+#[test]
+fn many_long_columns_are_not_a_run_for_each_row() {
+    const PITCH: u64 = 4096;
+    let mut map = StridedMap::new(0..100 * PITCH, false);
+    (0..1000).for_each(|index| map.set(&region(index * 4, [2, 100, 1], PITCH, 0), true));
+    assert!(map.run_count() < 5000, "{} runs", map.run_count());
+    let set = addresses(&map.select(&Region::linear(0..100 * PITCH), |&is_set| is_set));
+    let expected = (0..100 * PITCH).filter(|at| at % PITCH < 4000 && at % 4 < 2);
+    assert_eq!(set, expected.collect::<Vec<_>>());
+}

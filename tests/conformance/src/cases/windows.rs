@@ -302,10 +302,26 @@ fn many_windows_that_a_write_has_left_stale_are_freed() -> Outcome {
     let (array, stream) = (gpu.region(Managed, SIZE)?, gpu.mirrored()?);
     (0..40).try_for_each(|index| stream.stir(array.at(index * 8 * KIB), 8 * KIB, 1))?;
     step!("the last two keep valid bytes");
+    stream.synchronize()?;
     stream.stir(&array, 308 * KIB, 2)?;
+    stream.synchronize()?;
     stream.stir(&array, 308 * KIB, 3)?;
     let in_use = gpu.device_stats(0)?.bytes_in_use;
     assert_at_most("the windows", in_use, (308 + 2 * 12 + 4) * KIB);
+    Ok(stream.check([&array])?)
+}
+
+#[apply(case!)]
+fn frames_that_are_enqueued_ahead_share_their_windows() -> Outcome {
+    const SLAB: usize = 32 * KIB;
+    let gpu = small_gpu()?;
+    let (array, stream) = (gpu.region(Managed, SIZE)?, gpu.mirrored()?);
+    let gate = Gate::hold(&stream)?;
+    for _ in 0..10 {
+        stream.acquire_host(&array, 16 * SLAB, VKF_ACCESS_READ_WRITE)?;
+        (0..16).try_for_each(|index| stream.prefetch(array.at(index * SLAB), SLAB, 0))?;
+    }
+    gate.release();
     Ok(stream.check([&array])?)
 }
 
