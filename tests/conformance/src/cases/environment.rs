@@ -176,26 +176,27 @@ fn the_log_goes_to_stderr_only_when_asked_and_as_far_as_its_level() -> Outcome {
     Ok(())
 }
 
-/// How many threads a large pageable copy adds to a context that has done a small one.
-fn copy_workers(builder: &ContextBuilder) -> Outcome<usize> {
+/// How many copy workers a context has after a large pageable copy. The watchdog fails the test if
+/// they stay fewer than `least`.
+fn copy_workers(builder: &ContextBuilder, least: usize) -> Outcome<usize> {
     let gpu = Gpu::build(builder)?;
     let ([host, pageable], stream) = (gpu.regions([Host, Pageable], 32 * MIB)?, gpu.mirrored()?);
-    stream.copy(&host, &pageable, 100)?;
-    stream.synchronize()?;
-    let before = os::threads()?;
     stream.copy(&host, &pageable, 32 * MIB)?;
     stream.check([&host])?;
-    Ok(os::threads()?.saturating_sub(before))
+    loop {
+        // A thread gets its name only once it runs.
+        match os::threads_named(&["vkferry-copy"])?.len() {
+            count if count >= least => return Ok(count),
+            _ => std::thread::yield_now(),
+        }
+    }
 }
 
 #[apply(isolated!)]
 fn copy_threads_are_capped_by_the_variable_and_the_descriptor() -> Outcome {
     let _one = Variable::set("VKFERRY_THREADS", "1");
-    let capped = copy_workers(&Context::builder())?;
-    let raised = copy_workers(&Context::builder().max_copy_threads(4))?;
-    assert!(
-        capped <= 1 && capped < raised && raised <= 4,
-        "{capped} workers, then {raised}"
-    );
+    // The calling thread counts as one.
+    assert_eq!(copy_workers(&Context::builder(), 0)?, 0);
+    assert_eq!(copy_workers(&Context::builder().max_copy_threads(4), 3)?, 3);
     Ok(())
 }

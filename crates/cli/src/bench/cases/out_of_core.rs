@@ -79,7 +79,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
             "CUDA"
         };
         let work = format!(
-            "Update {size} of managed memory under a {limit} limit, in windows of {window}{busy}, against double buffering through {through}"
+            "Update {size} of managed memory under a limit of {limit}, in windows of {window}{busy}, against double buffering through {through}"
         );
         Case::new(format!("out-of-core{suffix}"), work, target, move |rig| {
             measure(rig, sweep, reference)
