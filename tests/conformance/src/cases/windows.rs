@@ -342,6 +342,8 @@ fn a_write_back_that_waits_for_another_device_holds_up_no_other() -> Outcome {
     );
     let [late, own] = gpu.regions([Managed; 2], SIZE)?;
     let (waiting, stream, other) = (gpu.mirrored()?, gpu.mirrored()?, gpu.stream_on(1, 0)?);
+    // lavapipe compiles nothing for a device that is stalled.
+    gpu.warm_up()?;
     stream.prefetch(&own, FIFTH, 0)?;
     Native::of(&gpu, 1)?.while_stalled(&other, || {
         waiting.wait_event(&mark(&gpu, &other)?)?;
