@@ -58,7 +58,7 @@ impl Native {
     }
 
     /// Runs `meanwhile` with the device waiting in `stream`, which unlike a gate is no callback. It
-    /// is only for software devices.
+    /// sets an event that pending commands wait for, which Vulkan forbids and only lavapipe allows.
     pub fn while_stalled(&self, stream: &Stream, meanwhile: impl FnOnce() -> Result) -> Result {
         let (device, stages) = (&self.device, vk::PipelineStageFlags::ALL_COMMANDS);
         // SAFETY: the command buffer is open, and the event outlives its commands.
