@@ -92,18 +92,25 @@ impl<'a> AllocationRetry<'a> {
             self.turn = Turn::Shared { _guard };
         }
         self.was_held = false;
-        // No wait or eviction makes room where live allocations are.
-        let is_hopeless = || {
-            class.needs_device_memory() && request.size > heap.room_beside_allocations(class.device)
-        };
+        let is_hopeless = class.needs_device_memory() && request.size > heap.limit(class.device);
         let (mut has_made_room, mut free_waits, mut was_stuck) = (false, 0, false);
         loop {
             let taken = heap.try_take(request, stream, |chunk, block| (chunk.clone(), block));
             let error = match taken {
-                Err(error) if error.is_out_of_memory() && !is_hopeless() => error,
+                Err(error) if error.is_out_of_memory() && !is_hopeless => error,
                 taken => return taken,
             };
             heap.resources.check()?;
+            // Where live allocations leave too little, a turn would hold up other calls in vain.
+            if class.needs_device_memory()
+                && request.size > heap.room_beside_allocations(class.device)
+            {
+                free_waits += 1;
+                if has_fallback || free_waits > 1 || !self.await_frees(class)? {
+                    return Err(error);
+                }
+                continue;
+            }
             if std::mem::take(&mut has_made_room) && self.note_setback() {
                 continue;
             }

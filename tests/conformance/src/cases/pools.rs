@@ -86,6 +86,18 @@ fn a_large_request_is_not_overtaken_for_ever_by_small_ones() -> Outcome {
 fn a_request_that_cannot_fit_beside_live_allocations_is_refused_for_that() -> Outcome {
     let gpu = limited_gpus(1)?;
     let (stream, mut blocks) = (gpu.stream()?, fill(&gpu, 4 * MIB));
+    step!("it waits for pending frees all the same");
+    let busy = blocks.pop().expect("the limit has room for one");
+    (0..50).try_for_each(|value| stream.set(&busy, value, busy.size()))?;
+    let freed = mark(&gpu, &stream)?;
+    stream.free(busy.into_raw())?;
+    refused!(
+        gpu.alloc(VKF_MEMORY_DEVICE, 5 * MIB),
+        VKF_ERROR_OUT_OF_MEMORY
+    );
+    assert!(freed.wait_for(std::time::Duration::ZERO)?);
+    blocks.push(gpu.alloc(VKF_MEMORY_DEVICE, 4 * MIB)?);
+
     let (_gate, context) = (Gate::hold(&gpu.stream()?)?, gpu.alias());
     blocks.truncate(blocks.len() - 1);
     step!("a callback must not wait, and need not");
