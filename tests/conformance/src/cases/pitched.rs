@@ -372,7 +372,12 @@ fn the_gaps_between_many_rows_of_managed_memory_move_in_a_few_operations() -> Ou
             .map(|(route, _)| Ok(gpu.route_stats(route)?.operations))
             .sum::<Result<u64>>()
     };
-    for (extent, gap) in [([200, 1080, 1], 56), ([3, 5000, 1], 2), ([24, 50, 40], 8)] {
+    // How many copies the slices of a volume are cut into depends on its address.
+    for (extent, gap, most) in [
+        ([200, 1080, 1], 56, 40),
+        ([3, 5000, 1], 2, 40),
+        ([24, 50, 40], 8, 64),
+    ] {
         step!("{extent:?}");
         let (spaced, dense) = (
             Layout::spaced(extent, 12, gap),
@@ -384,11 +389,7 @@ fn the_gaps_between_many_rows_of_managed_memory_move_in_a_few_operations() -> Ou
         copy(&stream, &managed, spaced, &host, dense, extent)?;
         gpu.migrates(size - bytes, || stream.prefetch(&managed, size, 0))?;
         gpu.migrates(bytes, || stream.check([&managed]))?;
-        assert_at_most(
-            "operations",
-            operations()? - before,
-            extent[1] * extent[2] / 20,
-        );
+        assert_at_most("operations", operations()? - before, most);
     }
     step!("rows that were written one by one");
     let (managed, stream) = (gpu.region(Managed, 256_000)?, gpu.mirrored()?);
