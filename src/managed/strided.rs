@@ -194,15 +194,19 @@ fn fold_rows(runs: Runs<bool>) -> Runs<bool> {
         };
         let mut count = rest.iter().zip(0..).take_while(is_row).count();
         if count as u64 >= MIN_PITCHED_ROWS {
-            let cell = [
-                (0..width, Fill::Uniform(true)),
-                (width..period, Fill::Uniform(false)),
-            ];
-            let (origin, cell) = (first.start % period, cell.into());
-            folded.push((
-                first.start..rest[count - 1].0.end,
-                Fill::Periodic(Repeat { origin, cell }),
-            ));
+            let (pointer, pitch) = (
+                first.start,
+                Pitch {
+                    row: period,
+                    slice: 0,
+                },
+            );
+            let rows = Volume {
+                width,
+                height: count as u64,
+                depth: 1,
+            };
+            folded.extend(Region::pitched(Pitched { pointer, pitch }, rows).0);
         } else {
             folded.push((first.clone(), mask.clone()));
             count = 1;

@@ -341,7 +341,7 @@ fn a_write_back_that_waits_for_another_device_holds_up_no_other() -> Outcome {
         "a GPU must not be left waiting for the host"
     );
     need!(
-        !std::env::var("VK_INSTANCE_LAYERS").is_ok_and(|layers| layers.contains("validation")),
+        !crate::harness::is_validated(),
         "Vulkan forbids stalling a device in this way, and the validation layer would say so"
     );
     let [late, own] = gpu.regions([Managed; 2], SIZE)?;

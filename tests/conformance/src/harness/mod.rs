@@ -89,11 +89,15 @@ fn run_program(name: &str) -> ExitCode {
     child::report(outcome)
 }
 
+pub fn is_validated() -> bool {
+    std::env::var("VK_INSTANCE_LAYERS")
+        .is_ok_and(|layers| layers.contains("VK_LAYER_KHRONOS_validation"))
+}
+
 /// Vulkan's validation layer can crash if one thread makes or destroys a VkDevice while another uses
 /// one, so under it the tests take turns.
 fn default_threads() -> usize {
-    let layers = std::env::var("VK_INSTANCE_LAYERS").unwrap_or_default();
-    match layers.contains("VK_LAYER_KHRONOS_validation") {
+    match is_validated() {
         true => 1,
         false => thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
     }
