@@ -49,8 +49,14 @@ static VkfContext *open_local_device(void) {
   return context;
 }
 
+/* MPI may pin the pages itself, which it cannot do with a mapping of the driver's. */
 static Array host_stack(VkfContext *context, size_t slices, size_t rows, size_t columns) {
-  return (Array){3, slices, rows, columns, allocate_floats(context, VKF_MEMORY_HOST, slices * rows * columns)};
+  size_t size = slices * rows * columns * sizeof(float);
+  void *memory;
+  VkfStatus status = vkf->mem_alloc(context, 0, VKF_MEMORY_HOST, size, 0, VKF_ALLOC_IMPORTABLE, &memory);
+  if (status == VKF_ERROR_UNSUPPORTED) status = vkf->mem_alloc(context, 0, VKF_MEMORY_HOST, size, 0, 0, &memory);
+  check(status);
+  return (Array){3, slices, rows, columns, memory};
 }
 
 /* Reconstructs the first `count` slices. They are complete on return, as MPI knows nothing of streams. */

@@ -83,6 +83,7 @@
 
 /**
  * Allocation flag: the pointer is also the address that kernels on the allocation's device use.
+ * VkfDeviceProperties.same_address_kinds tells which kinds can have it.
  */
 #define VKF_ALLOC_SAME_ADDRESS 1
 
@@ -92,12 +93,20 @@
 #define VKF_ALLOC_EXPORTABLE 2
 
 /**
+ * Allocation flag, for host and managed memory: its pages are the process's own, which O_DIRECT,
+ * RDMA and other contexts can pin. Without it, they may be a mapping of the driver's. Without
+ * VKF_DEVICE_HOST_IMPORT, only managed memory that lacks the same address is sure to get it.
+ */
+#define VKF_ALLOC_IMPORTABLE 4
+
+/**
  * Registration flag: refuse every write to the range.
  */
 #define VKF_REGISTER_READ_ONLY 1
 
 /**
- * Registration flag: fail with VKF_ERROR_UNSUPPORTED instead of staging.
+ * Registration flag: fail with VKF_ERROR_UNSUPPORTED instead of staging. It also pins what would
+ * be staged only because pinned pages slow the driver down.
  */
 #define VKF_REGISTER_REQUIRE_PINNED 2
 
@@ -157,7 +166,8 @@
 #define VKF_DEVICE_SOFTWARE 1
 
 /**
- * Device flag: device memory is host memory. Off with VKFERRY_DISABLE=unified.
+ * Device flag: device memory is host memory, as on every integrated GPU, so managed memory that
+ * fits one of its allocations has one copy. Off with VKFERRY_DISABLE=unified.
  */
 #define VKF_DEVICE_UNIFIED 2
 
@@ -172,7 +182,7 @@
 #define VKF_DEVICE_MAPPED 8
 
 /**
- * Device flag: allocations can exceed max_allocation_size. Off with VKFERRY_DISABLE=sparse.
+ * Device flag: device memory can exceed max_allocation_size. Off with VKFERRY_DISABLE=sparse.
  */
 #define VKF_DEVICE_SPARSE 16
 
@@ -207,6 +217,12 @@
 #define VKF_DEVICE_FLOAT64 1024
 
 /**
+ * Device flag: CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or ZE_AFFINITY_MASK
+ * leaves it out, so it may be another job's. It can still be named. Since API version 2.
+ */
+#define VKF_DEVICE_OUTSIDE_MASK 2048
+
+/**
  * Heap flag: the device's own memory.
  */
 #define VKF_HEAP_DEVICE_LOCAL 1
@@ -217,7 +233,12 @@
 #define VKF_HEAP_HOST_VISIBLE 2
 
 /**
- * Route: a CPU copy or set, between host memory or on a unified device.
+ * Heap flag: the host can map it through its caches, and so read it at full speed.
+ */
+#define VKF_HEAP_HOST_CACHED 4
+
+/**
+ * Route: a CPU copy or set, between host memory or in the cached memory of a unified device.
  */
 #define VKF_ROUTE_HOST 0
 
@@ -339,7 +360,8 @@ typedef struct VkfNativeFeatures {
 typedef struct VkfContextDesc {
   uint32_t struct_size;
   /**
-   * 0: the device that VKFERRY_DEVICE names, else the best.
+   * 0: the device that VKFERRY_DEVICE names, else the best, following a scheduler's mask such as
+   * CUDA_VISIBLE_DEVICES.
    */
   uint32_t device_count;
   /**
@@ -469,7 +491,9 @@ typedef struct VkfDeviceProperties {
    */
   uint64_t memory_size;
   /**
-   * The driver's limit on one allocation. VKF_DEVICE_SPARSE lifts it for device memory.
+   * The largest allocation, less its alignment if that is above 4 KiB. VKF_DEVICE_SPARSE lifts it
+   * for device memory, and managed memory may exceed it. Mesa's drivers have no way past it: AMD's
+   * and Intel's end at 4 GiB, and NVK at 2 GiB.
    */
   uint64_t max_allocation_size;
   uint32_t max_group_count[3];
@@ -486,7 +510,7 @@ typedef struct VkfDeviceProperties {
   uint32_t heap_count;
   struct VkfHeap heaps[16];
   /**
-   * The same bytes as the device's CUDA or HIP UUID.
+   * Vulkan's deviceUUID. Under NVIDIA's driver, the same bytes as the device's CUDA UUID.
    */
   uint8_t uuid[16];
   char name[256];
@@ -494,6 +518,12 @@ typedef struct VkfDeviceProperties {
    * The driver's name and version.
    */
   char driver[256];
+  /**
+   * The bit `1 << kind` for each VKF_MEMORY_* kind that can have VKF_ALLOC_SAME_ADDRESS. The
+   * others give VKF_ERROR_UNSUPPORTED. Since API version 2.
+   */
+  uint32_t same_address_kinds;
+  uint32_t reserved;
 } VkfDeviceProperties;
 
 /**
@@ -650,7 +680,7 @@ typedef struct VkfRange {
 
 /**
  * Receives a log line, valid during the call. It runs on any thread, possibly on several at
- * once, and must not call vkferry.
+ * once, and must not call vkferry. It may end its thread or the process.
  */
 typedef void (*VkfLogCallback)(void *user, uint32_t level, const char *message);
 
@@ -1230,8 +1260,8 @@ VkfStatus vkf_log_set_callback(VkfLogCallback callback, void *user, uint32_t lev
 VkfStatus vkf_device_count(uint32_t *out);
 
 /**
- * Describes the device with this index, as VKFERRY_DISABLE now leaves it. It needs no context.
- * VKF_ERROR_NO_DEVICE for an index past the last.
+ * Describes the device with this index, as VKFERRY_DISABLE and a scheduler's masks now leave it.
+ * It needs no context. VKF_ERROR_NO_DEVICE for an index past the last.
  */
 VkfStatus vkf_device_properties(uint32_t index, struct VkfDeviceProperties *out);
 
@@ -1343,7 +1373,8 @@ VkfStatus vkf_mem_residency(struct VkfContext *context,
 /**
  * Makes copies of the caller's own memory asynchronous: pinned where the driver allows, otherwise
  * staged. Any mapped, readable bytes will do, also overlapping ones; they must stay mapped until
- * they are unregistered. VKF_ERROR_INVALID_ARGUMENT for an unmapped or empty range.
+ * they are unregistered. VKF_ERROR_INVALID_ARGUMENT for an unmapped or empty range, and for pages
+ * that cannot be had, such as those past the end of a file.
  */
 VkfStatus vkf_host_register(struct VkfContext *context, const void *ptr, size_t size, uint32_t flags);
 
@@ -1425,7 +1456,8 @@ VkfStatus vkf_stream_wait_event(struct VkfStream *stream, struct VkfEvent *event
 /**
  * Enqueues a callback. If this call succeeds, the callback runs exactly once, in stream order, on a
  * library thread, also after a failure. It may block, which holds only this stream. Inside it,
- * calls that can wait give VKF_ERROR_WOULD_BLOCK.
+ * calls that can wait give VKF_ERROR_WOULD_BLOCK. It runs with the signal mask that the calling
+ * thread has now, and may end its thread or the process.
  */
 VkfStatus vkf_stream_callback(struct VkfStream *stream, VkfCallback callback, void *user);
 

@@ -3,8 +3,9 @@
 //
 // Header-only; link vecmem::core. The classes are named as in vecmem's own backends.
 //
-// vecmem's views and jagged containers store pointers inside their data, so every resource here
-// allocates with VKF_ALLOC_SAME_ADDRESS: those pointers work in kernels on the resource's device.
+// vecmem's views and jagged containers store pointers inside their data, so the resources here
+// allocate with VKF_ALLOC_SAME_ADDRESS: those pointers work in kernels on the resource's device.
+// Where host memory cannot have that, as on AMD, kernels can follow pointers only into device memory.
 
 #ifndef VKFERRY_VECMEM_HPP
 #define VKFERRY_VECMEM_HPP
@@ -22,11 +23,18 @@
 namespace vkferry_vecmem {
 namespace detail {
 
+inline bool has_same_address(const vkferry::Context& context, std::int32_t device,
+                             vkferry::Memory kind) {
+  return context.properties(device).same_address_kinds >> static_cast<std::uint32_t>(kind) & 1;
+}
+
+/// Allocates with the same address where the device has that for the kind.
 template <vkferry::Memory Kind>
 class resource : public vkferry::detail::Resource {
  public:
   explicit resource(const vkferry::Context& context, std::int32_t device = 0)
-      : Resource(context, Kind, device, VKF_ALLOC_SAME_ADDRESS) {}
+      : Resource(context, Kind, device,
+                 has_same_address(context, device, Kind) ? VKF_ALLOC_SAME_ADDRESS : 0) {}
 
  protected:
   void* do_allocate(std::size_t size, std::size_t alignment) override {
@@ -88,9 +96,25 @@ class host_memory_resource final : public detail::resource<vkferry::Memory::host
 ///
 /// It is host memory, which kernels reach over the bus. It cannot be VKF_MEMORY_MANAGED: vecmem's
 /// users read after a plain wait, and their launches do not list the memory that they use.
+/// Allocating throws vkferry::BadAlloc on a device whose host memory cannot have the same address.
 class shared_memory_resource final : public detail::resource<vkferry::Memory::host> {
  public:
-  using resource::resource;
+  explicit shared_memory_resource(const vkferry::Context& context, std::int32_t device = 0)
+      : resource(context, device),
+        is_offered_(detail::has_same_address(context, device, vkferry::Memory::host)) {}
+
+ private:
+  void* do_allocate(std::size_t size, std::size_t alignment) override {
+    if (!is_offered_) {
+      throw vkferry::BadAlloc(vkferry::Error(
+          VKF_ERROR_UNSUPPORTED,
+          "this device has no shared memory resource, since its kernels cannot follow pointers into "
+          "host memory; copy between host_memory_resource and device_memory_resource instead"));
+    }
+    return resource::do_allocate(size, alignment);
+  }
+
+  bool is_offered_;
 };
 
 /// Copies that come after the context's earlier work, and are complete on return. The direction

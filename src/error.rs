@@ -80,10 +80,13 @@ pub fn status_name(status: VkfStatus) -> &'static CStr {
     }
 }
 
-/// Runs `body`, and turns a panic in it into an error.
+/// Runs `body`, and turns a panic in it, or unwinding with an `Error`, into an error.
 #[inline]
 pub fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        if let Some(error) = panic.downcast_ref::<Error>() {
+            return Err(error.clone());
+        }
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
         Err(failure!(

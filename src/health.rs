@@ -1,13 +1,13 @@
 //! Whether a context is lost, and who may still touch the caller's memory.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result, failure};
 use crate::invariants::Rank;
 use crate::log::log;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use crate::sync::{CacheAligned, Condvar, Mutex};
+use crate::sync::{self, CacheAligned, Condvar, Mutex};
 
 /// How long a wait polls. A GPU's answer often comes sooner than a sleeping thread would wake.
 pub(crate) const SPIN_TIME: Duration = Duration::from_micros(1000);
@@ -55,7 +55,7 @@ impl Health {
 
     /// Loses the context. The first cause is the one that is reported.
     pub fn lose(&self, cause: &Error) -> Error {
-        if self.cause.set(cause.to_string()).is_ok() {
+        if !self.is_halted() && self.cause.set(cause.to_string()).is_ok() {
             log!(Error, "the context is lost: {cause}");
         }
         self.lost.store(true, SeqCst);
@@ -64,14 +64,16 @@ impl Health {
 
     /// Loses the context because the process is exiting.
     pub fn halt(&self) {
-        self.cause.get_or_init(|| "the process is exiting".into());
         self.halted.store(true, SeqCst);
         self.lost.store(true, SeqCst);
     }
 
     /// The error that a lost context gives.
     pub fn loss(&self) -> Error {
-        let cause = self.cause.get().map_or("", String::as_str);
+        let cause = self
+            .cause
+            .get()
+            .map_or("the process is exiting", String::as_str);
         failure!(
             VKF_ERROR_DEVICE_LOST,
             "the context is lost ({cause}); destroy it and make another"
@@ -101,6 +103,13 @@ impl Health {
         while *active > 0 {
             active = self.activity_ended.wait(active);
         }
+    }
+
+    /// The same for exit, when an activity may never end. It blocks on no lock.
+    pub fn await_activities_until(&self, deadline: Instant) {
+        sync::retry_until(deadline, || {
+            self.active.try_lock().filter(|active| **active == 0)
+        });
     }
 }
 

@@ -37,6 +37,7 @@
 //! | A managed allocation, with its replicas and any hidden copy | The same, under the managed table's lock, and then marking it freed under its own, which a use holds from that check to its commit | Its recorded uses are done too | `ManagedMemory::free` |
 //! | An evicted replica | Taking it out of its allocation, under that allocation's lock. A call that chooses a replica before it takes the lock for its commit pins it meanwhile (`ManagedSpans::pin`) | Its recorded uses are done, the write-back among them | `managed/eviction.rs` |
 //! | A registration | Taking it out of the address map, marking it for launches that have looked it up, and clearing each stream's cache | The call has waited for the work that may touch it | `heap/register.rs` |
+//! | The library's memory that is registered | As an allocation | The registration is dropped too, which holds its `Storage` | `heap/register.rs` |
 //! | Pageable memory | Nothing: it is the caller's for as long as the call lasts | The call has captured it, or waited for the copy | `ResolvedCommand::wait_until` |
 //!
 //! A freed block waits in its pool with the set as its fence. The stream that freed device memory
@@ -54,7 +55,14 @@
 //! What keeps memory safe then is that `ContextResources::check` reports the loss only once every
 //! `Activity` has ended and every device is idle, and that no activity begins afterwards. A copy or
 //! capture within the caller's own call needs no activity. At exit, a context that is halted waits
-//! for its activities but not for its devices, whose driver may be gone.
+//! for its activities but not for its devices, whose driver may be gone. So it releases nothing
+//! that pending work may use.
+//!
+//! # The host's code
+//!
+//! No callback runs under a lock or inside `contain`: it may call `exit`, or end its thread, which
+//! unwinds through the library's frames. What must follow a callback is therefore done by a drop.
+//! Exit only ever tries locks, since a signal handler may begin it on a thread that holds any.
 
 use std::cell::Cell;
 
@@ -103,8 +111,8 @@ pub enum Rank {
     Progress,
     /// A context's chunks and registrations, by address.
     AddressMap,
-    /// The device and managed chunks of all contexts.
-    ExclusiveChunks,
+    /// The chunks of all contexts.
+    AllChunks,
     /// The buffers that are kept for gather tables.
     SpareTables,
     /// The first thread to report a loss, which waits for activities and devices.
@@ -113,8 +121,8 @@ pub enum Rank {
     ShaderPreparation,
     /// The making of a device's shaders, or of its first batches.
     DeviceSetup,
-    /// The making of a registration's import as one piece.
-    WholeImport,
+    /// The making of an import that a registration has left until a kernel needs it.
+    LateImport,
     /// The items of a `LeasePool`.
     LeasePool,
     /// The copy workers' jobs and threads.
@@ -131,13 +139,16 @@ pub enum Rank {
     DeviceList,
     /// The making of the `VkInstance`, or of its list of adapters.
     Instance,
+    /// The upper-half device addresses that are pointers.
+    UpperHalf,
     /// The list of files that the process has traced to.
     TracedFiles,
     /// One trace's file.
     TraceOutput,
-    /// The log callback. It comes last because any code may log, and the callback may not call
-    /// back.
+    /// The choice of a log callback. It is not held while that runs.
     Log,
+    /// The heap's reserve. It comes last because any code may allocate.
+    Reserve,
 }
 
 thread_local! {

@@ -28,12 +28,14 @@ mod log;
 mod managed;
 mod memory;
 mod os;
+mod reserve;
 mod schedule;
 mod settings;
 mod stream;
 mod sync;
 #[cfg(test)]
 mod testing;
+mod thread_state;
 mod trace;
 mod transfer;
 mod vulkan;

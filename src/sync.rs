@@ -7,7 +7,7 @@ mod sharded;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{PoisonError, TryLockError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(all(test, feature = "shuttle"))]
 use shuttle::sync as base;
@@ -40,6 +40,17 @@ impl<G> Guard<G> {
         let rank = HeldRank::check_and_note(rank);
         let inner = wait().unwrap_or_else(PoisonError::into_inner);
         Self { inner, rank }
+    }
+
+    #[inline]
+    fn attempt(rank: Rank, tried: Result<G, TryLockError<G>>) -> Option<Self> {
+        let inner = match tried {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poison)) => poison.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        let rank = HeldRank::note(rank);
+        Some(Self { inner, rank })
     }
 }
 
@@ -92,13 +103,7 @@ impl<T> Mutex<T> {
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        let inner = match self.1.try_lock() {
-            Ok(guard) => guard,
-            Err(TryLockError::Poisoned(poison)) => poison.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
-        let rank = HeldRank::note(self.0);
-        Some(Guard { inner, rank })
+        Guard::attempt(self.0, self.1.try_lock())
     }
 
     /// Spins for up to `time` to get the lock.
@@ -134,6 +139,10 @@ impl<T> RwLock<T> {
         Guard::acquire(self.0, || self.1.read())
     }
 
+    pub fn try_read(&self) -> Option<ReadGuard<'_, T>> {
+        Guard::attempt(self.0, self.1.try_read())
+    }
+
     #[track_caller]
     pub fn write(&self) -> WriteGuard<'_, T> {
         Guard::acquire(self.0, || self.1.write())
@@ -159,12 +168,6 @@ impl<T> OnceCell<T> {
     pub fn get_or_try_init<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
         let _rank = HeldRank::check_and_note(self.0);
         self.1.get_or_try_init(make)
-    }
-
-    #[track_caller]
-    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        let _rank = HeldRank::check_and_note(self.0);
-        self.1.get_or_init(make)
     }
 }
 
@@ -221,12 +224,23 @@ impl Condvar {
     }
 }
 
+/// Tries until `attempt` gives something or the deadline has passed, and sleeps in between. Neither
+/// a lock nor memory is needed, so it works in a signal handler.
+pub fn retry_until<T>(deadline: Instant, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    loop {
+        match attempt() {
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_micros(200)),
+            outcome => return outcome,
+        }
+    }
+}
+
 #[cfg(not(all(test, feature = "shuttle")))]
 mod threads {
     use std::time::{Duration, Instant};
 
-    pub use crate::os::process::spawn;
-    pub use std::thread::{JoinHandle, yield_now};
+    pub use crate::os::thread::{JoinHandle, spawn};
+    pub use std::thread::yield_now;
     pub use std::thread_local;
 
     /// Polls `ready` for up to `time`, which is quicker than being woken.
@@ -247,14 +261,23 @@ mod threads {
 
 #[cfg(all(test, feature = "shuttle"))]
 mod threads {
-    pub use shuttle::thread::{JoinHandle, yield_now};
+    pub use shuttle::thread::yield_now;
     pub use shuttle::thread_local;
 
+    /// As the real one.
+    pub struct JoinHandle(shuttle::thread::JoinHandle<()>);
+
+    impl JoinHandle {
+        pub fn join(self) {
+            self.0.join().expect("a thread contains its panics");
+        }
+    }
+
     pub fn spawn(
-        _name: &str,
+        _name: &std::ffi::CStr,
         body: impl FnOnce() + Send + 'static,
-    ) -> crate::error::Result<JoinHandle<()>> {
-        Ok(shuttle::thread::spawn(body))
+    ) -> crate::error::Result<JoinHandle> {
+        Ok(JoinHandle(shuttle::thread::spawn(body)))
     }
 
     pub fn spin(_time: std::time::Duration, mut ready: impl FnMut() -> bool) -> bool {

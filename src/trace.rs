@@ -1,18 +1,19 @@
 //! `VKFERRY_TRACE`: a JSON array of Chrome trace events, written as they happen.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde_json::Value;
 
 use crate::error::{Result, invalid};
 use crate::invariants::Rank;
 use crate::log::log;
-use crate::sync::Mutex;
+use crate::os;
+use crate::sync::{self, Mutex};
 
 const ENDING: &str = "\n]\n";
 
@@ -37,9 +38,26 @@ pub struct Trace {
 
 /// The open file of a `Trace`.
 struct TraceOutput {
-    file: BufWriter<File>,
+    file: BufWriter<LimitedFile>,
     /// Whether the closing bracket is the last thing written.
     ended: bool,
+}
+
+/// A file whose writes fail at the process's limit on sizes, and raise no signal.
+struct LimitedFile(File);
+
+impl Write for LimitedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // A pipe has no position, and no limit.
+        if let Ok(position) = self.0.stream_position() {
+            os::check_file_size(position + bytes.len() as u64)?;
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// One operation on a stream's track.
@@ -62,6 +80,32 @@ impl<'a> Span<'a> {
     }
 }
 
+impl TraceOutput {
+    fn finish(&mut self) -> io::Result<()> {
+        if !std::mem::replace(&mut self.ended, true) {
+            self.file.write_all(ENDING.as_bytes())?;
+        }
+        self.file.flush()
+    }
+}
+
+/// How each trace of this process begins. Its start time tells it from earlier ones with that id.
+fn opening(pid: u32) -> String {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // The 22nd field. The second, in brackets, may hold spaces.
+    let started = (stat.rsplit_once(')'))
+        .and_then(|(_, fields)| fields.split_whitespace().nth(19)?.parse().ok())
+        .unwrap_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let args = format!(r#"{{"name":"vkferry","started":{started}}}"#);
+    format!("[\n{{\"ph\":\"M\",\"pid\":{pid},\"name\":\"process_name\",\"args\":{args}}}")
+}
+
+fn starts_with(path: &Path, text: &str) -> bool {
+    let mut start = vec![0; text.len()];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == text.as_bytes()
+}
+
 impl Trace {
     /// `%p` in the path stands for the process id.
     pub fn open(path: &Path) -> Result<Arc<Self>> {
@@ -77,7 +121,7 @@ impl Trace {
     }
 
     fn share(path: &Path, pid: u32) -> io::Result<Arc<Self>> {
-        let mut files = FILES.lock();
+        let (mut files, opening) = (FILES.lock(), opening(pid));
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)
@@ -86,6 +130,13 @@ impl Trace {
         let metadata = file.metadata()?;
         let identity = (metadata.dev(), metadata.ino());
         let known = files.iter().position(|known| known.identity == identity);
+        if known.is_none() && metadata.is_file() && starts_with(path, &opening) {
+            // Another copy of the library in this process began it.
+            drop(files);
+            let mut other = path.as_os_str().to_owned();
+            other.push(".2");
+            return Self::share(other.as_ref(), pid);
+        }
         if let Some(trace) = known.and_then(|at| files[at].trace.upgrade()) {
             return Ok(trace);
         }
@@ -97,10 +148,10 @@ impl Trace {
             if metadata.is_file() {
                 file.set_len(0)?;
             }
-            let name = r#""name":"process_name","args":{"name":"vkferry"}"#;
-            file.write_all(format!("[\n{{\"ph\":\"M\",\"pid\":{pid},{name}}}").as_bytes())?;
+            os::check_file_size(opening.len() as u64)?;
+            file.write_all(opening.as_bytes())?;
         }
-        let file = BufWriter::with_capacity(1 << 16, file);
+        let file = BufWriter::with_capacity(1 << 16, LimitedFile(file));
         let trace = Arc::new(Self {
             path: path.to_owned(),
             pid,
@@ -149,18 +200,21 @@ impl Trace {
 
     /// Makes the file complete JSON. A later event reopens the array.
     pub fn finish(&self) {
-        self.with_output(|output| {
-            if !std::mem::replace(&mut output.ended, true) {
-                output.file.write_all(ENDING.as_bytes())?;
-            }
-            output.file.flush()
-        });
+        self.with_output(TraceOutput::finish);
     }
 
-    fn append(&self, event: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+    /// As `finish`, for exit: it blocks on no lock, and allocates nothing.
+    pub fn finish_by(&self, deadline: Instant) {
+        if let Some(mut output) = sync::retry_until(deadline, || self.output.try_lock()) {
+            output.as_mut().map(TraceOutput::finish);
+        }
+    }
+
+    fn append(&self, event: impl FnOnce(&mut BufWriter<LimitedFile>) -> io::Result<()>) {
         self.with_output(|output| {
             if std::mem::take(&mut output.ended) {
-                output.file.seek(SeekFrom::End(-(ENDING.len() as i64)))?;
+                output.file.flush()?;
+                (output.file.get_mut().0).seek(SeekFrom::End(-(ENDING.len() as i64)))?;
             }
             output.file.write_all(b",\n")?;
             event(&mut output.file)

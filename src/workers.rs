@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use crate::error::{Error, Result, contain};
 use crate::invariants::Rank;
+use crate::log;
+use crate::os::thread::starting_threads;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sync::{self, Condvar, JoinHandle, Mutex};
 
@@ -42,7 +44,7 @@ struct JobList {
 struct JobListState {
     /// A job appears once for each helper that it could use.
     waiting: VecDeque<Arc<Job>>,
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle>,
     /// How many of the threads will find a job without being woken.
     polling: usize,
     closed: bool,
@@ -82,7 +84,7 @@ impl IndexCounter {
 
 impl Workers {
     pub fn new(cap: Option<usize>) -> Self {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let cpus = starting_threads(std::thread::available_parallelism).map_or(1, usize::from);
         Self {
             limit: cap.unwrap_or(cpus.min(DEFAULT_MAX)).clamp(1, HARD_MAX),
             cpus,
@@ -157,7 +159,7 @@ impl Workers {
         while !state.closed && state.threads.len() < wanted {
             let jobs = self.jobs.clone();
             // Without the thread, the job is only slower.
-            let Ok(thread) = sync::spawn("vkferry-copy", move || jobs.run_thread()) else {
+            let Ok(thread) = sync::spawn(c"vkferry-copy", move || jobs.run_thread()) else {
                 break;
             };
             state.threads.push(thread);
@@ -182,9 +184,7 @@ impl Workers {
         let threads = std::mem::take(&mut state.threads);
         drop(state);
         self.jobs.posted.notify_all();
-        for thread in threads {
-            let _ = thread.join();
-        }
+        threads.into_iter().for_each(JoinHandle::join);
     }
 }
 
@@ -218,6 +218,11 @@ impl JobList {
             state = self.state.lock();
             if job.helpers.fetch_sub(1, Relaxed) == 1 {
                 self.helper_done.notify_all();
+            }
+            if log::has_lines() {
+                drop(state);
+                log::deliver();
+                state = self.state.lock();
             }
             // Copies tend to come in series.
             if state.waiting.is_empty() {

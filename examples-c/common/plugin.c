@@ -31,15 +31,31 @@ void check(VkfStatus status) {
   if (status < 0) fail("%s (%s)", vkf->last_error(), vkf->status_name(status));
 }
 
+static uint32_t default_device(void) {
+  VkfContextDesc desc = {.struct_size = sizeof desc};
+  VkfDeviceProperties properties = {.struct_size = sizeof properties};
+  VkfContext *context;
+  check(vkf->context_create(&desc, &context));
+  check(vkf->context_device_properties(context, 0, &properties));
+  check(vkf->context_destroy(context));
+  return properties.index;
+}
+
+static int is_our_gpu(uint32_t index) {
+  VkfDeviceProperties properties = {.struct_size = sizeof properties};
+  check(vkf->device_properties(index, &properties));
+  return !(properties.flags & (VKF_DEVICE_SOFTWARE | VKF_DEVICE_OUTSIDE_MASK));
+}
+
 uint32_t device_for_worker(uint32_t worker) {
   uint32_t count, gpus = 0;
   check(vkf->device_count(&count));
-  for (; gpus < count; gpus++) { /* Software devices come last. */
-    VkfDeviceProperties properties = {.struct_size = sizeof properties};
-    check(vkf->device_properties(gpus, &properties));
-    if (properties.flags & VKF_DEVICE_SOFTWARE) break;
-  }
-  return gpus ? worker % gpus : 0;
+  uint32_t *ours = allocate(count, sizeof *ours);
+  for (uint32_t index = 0; index < count; index++)
+    if (is_our_gpu(index)) ours[gpus++] = index;
+  uint32_t chosen = gpus ? ours[worker % gpus] : default_device();
+  free(ours);
+  return chosen;
 }
 
 uint32_t print_device(VkfContext *context, int32_t device, const char *label) {

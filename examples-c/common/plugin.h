@@ -15,7 +15,8 @@ void load_plugin(void);
 /* Ends the program with the library's own sentence if the call failed. */
 void check(VkfStatus status);
 
-/* The enumerated index of a worker's device. Workers take the GPUs in turn, or else lavapipe. */
+/* The enumerated index of a worker's device. Workers take turns at the GPUs that a scheduler's mask
+ * leaves them. If there is none, they share the default device. */
 uint32_t device_for_worker(uint32_t worker);
 
 /* Prints a device of the context after the label, and returns its VKF_DEVICE_* flags. */

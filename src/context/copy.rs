@@ -25,7 +25,7 @@ fn in_row(index: usize) -> impl Fn(Error) -> Error {
 
 impl Context {
     /// Enqueues or does a small copy, if that needs no wait for the stream. If it gives false, it
-    /// has changed nothing, and the copy is for `enqueue`.
+    /// has changed nothing, and the copy is for `enqueue`. The thread may be cancellable.
     #[inline]
     pub fn try_small_copy(
         &self,
@@ -53,14 +53,19 @@ impl Context {
     pub fn run(&self, command: &Command) -> Result<()> {
         forbid_in_callback("a copy or set without a stream")?;
         self.resources.unless_lost(|| {
-            // Bad pointers are refused before the wait. They are looked up again after it.
-            let resolved = command.resolve(&self.heap.map)?;
-            let Some(device) = resolved.map(|resolved| resolved.home_device()) else {
+            let Some(resolved) = command.resolve(&self.heap.map)? else {
                 return Ok(());
             };
-            self.streams
-                .work_to_await(|stream| stream.kind == StreamKind::Blocking)
-                .wait()?;
+            let earlier = self
+                .streams
+                .work_to_await(|stream| stream.kind == StreamKind::Blocking);
+            // Bad pointers are refused before a wait. They are looked up again after it.
+            if !earlier.is_known_done() {
+                resolved.check_access(&self.heap.access)?;
+            }
+            let device = resolved.home_device();
+            drop(resolved);
+            earlier.wait()?;
             let stream = self.streams.borrow_internal(device)?;
             let (guard, _) = self.push_command(&stream, command)?;
             guard.end_call(WaitUntil::Done)
@@ -73,11 +78,19 @@ impl Context {
         stream: &'a Arc<Stream>,
         command: &Command,
     ) -> Result<(EnqueueGuard<'a>, WaitUntil)> {
+        let mut is_checked = false;
         let (mut guard, resolved) = loop {
             let mut guard = stream.enter()?;
             let Some(resolved) = command.resolve(&self.heap.map)? else {
                 return Ok((guard, WaitUntil::Enqueued));
             };
+            // Frees on this stream must not wait while many pages are faulted in.
+            if !is_checked && resolved.has_long_check() {
+                drop(guard);
+                resolved.check_access(&self.heap.access)?;
+                is_checked = true;
+                continue;
+            }
             let captured = resolved.captured_bytes(EnqueueOptions::OWN_CALL);
             let Some(blocker) = (captured > 0)
                 .then(|| guard.capture_blocker(captured))
@@ -89,6 +102,10 @@ impl Context {
             blocker.check_captures_drain(captured)?;
             blocker.wait()?;
         };
+        // With managed memory, the command is looked up again and checked then.
+        if !is_checked && !resolved.has_managed() {
+            resolved.check_access(&self.heap.access)?;
+        }
         let wait_until = resolved.wait_until(EnqueueOptions::OWN_CALL)?;
         if resolved.has_managed() {
             drop(guard);
@@ -155,6 +172,7 @@ impl Context {
             {
                 return Err(BatchFailure::MayWait);
             }
+            resolved.check_access(&self.heap.access).map_err(refused)?;
             wait_until = wait_until.max(resolved.wait_until(options).map_err(refused)?);
             // SAFETY: it was resolved under this guard, and the call waits as `wait_until` says.
             unsafe { resolved.push(guard, options) }.map_err(refused)?;
@@ -175,8 +193,8 @@ impl Context {
             let Some(resolved) = resolved.map_err(in_row(index))? else {
                 continue;
             };
-            resolved
-                .wait_until(EnqueueOptions::OWN_CALL)
+            (resolved.check_access(&self.heap.access))
+                .and_then(|()| resolved.wait_until(EnqueueOptions::OWN_CALL))
                 .map_err(in_row(index))?;
             self.managed
                 .verify_command(stream.device, &resolved)

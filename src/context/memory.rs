@@ -9,12 +9,14 @@ use crate::error::{Result, invalid};
 use crate::heap::Shortage;
 use crate::managed::Access;
 use crate::memory::{AllocationRequest, DeviceRange, MemoryKind};
-use crate::os::areas;
+use crate::os::thread::Uncancellable;
+use crate::reserve;
 use crate::stream::{Stream, forbid_in_callback};
 use crate::vulkan::DeviceView;
 
 impl Context {
-    /// `stream` is the one that the allocation is ordered on, if any.
+    /// `stream` is the one that the allocation is ordered on, if any. The thread may be
+    /// cancellable.
     #[inline]
     pub fn allocate(
         &self,
@@ -25,14 +27,18 @@ impl Context {
         let stream = stream.map(|stream| stream.id);
         self.resources.unless_lost(|| match request.class.kind {
             _ if request.size == 0 => Ok(0),
-            MemoryKind::Managed => self.managed.allocate(request, stream.is_some()),
+            MemoryKind::Managed => {
+                let _uncancellable = Uncancellable::new();
+                self.managed.allocate(request, stream.is_some())
+            }
             _ => self.heap.allocate(request, stream, &evict),
         })
     }
 
-    /// `stream` is the one that the free is ordered on, if any.
+    /// `stream` is the one that the free is ordered on, if any. The thread may be cancellable.
     #[inline]
     pub fn free(&self, pointer: u64, stream: Option<&Arc<Stream>>) -> Result<()> {
+        reserve::check_not_exhausted("to keep track of another free")?;
         if let Some(stream) = stream
             && self.heap.try_free_cached(stream, pointer)?
         {
@@ -41,6 +47,7 @@ impl Context {
         if pointer == 0 {
             return Ok(());
         }
+        let _uncancellable = Uncancellable::new();
         let chunk = self.heap.chunk_to_free(pointer)?;
         match chunk.class.kind {
             MemoryKind::Managed => self.managed.free(chunk, pointer, stream),
@@ -86,10 +93,9 @@ impl Context {
         if size == 0 {
             return Err(invalid!("the range at {pointer:#x} has size 0"));
         }
-        let range = areas::user_range(pointer, size)?;
         self.resources.check()?;
         // SAFETY: by this function's contract.
-        unsafe { self.heap.register(range, read_only, require_pinned) }
+        unsafe { self.heap.register(pointer, size, read_only, require_pinned) }
     }
 
     pub fn unregister(&self, pointer: u64) -> Result<()> {

@@ -10,7 +10,7 @@ mod stream;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use vkferry_abi::*;
 
@@ -23,12 +23,13 @@ use crate::log::{self, log};
 use crate::managed::ManagedMemory;
 use crate::memory::StorageFactory;
 use crate::settings::Settings;
-use crate::stream::{StreamKind, Streams, forbid_in_callback};
+use crate::stream::{Stream, StreamKind, Streams, forbid_in_callback};
 use crate::trace::Trace;
 use crate::transfer::ContextResources;
 use crate::transfer::route::Route;
-use crate::vulkan::{Device, RequestedFeatures};
+use crate::vulkan::{Device, Masks, RequestedFeatures};
 use crate::workers::Workers;
+use crate::{os, reserve};
 
 /// What a `VkfContextDesc` asks for.
 pub struct ContextOptions {
@@ -45,6 +46,8 @@ pub struct Context {
     /// Unique in the process.
     pub id: u64,
     pub resources: Arc<ContextResources>,
+    /// As they were at its creation.
+    pub masks: Masks,
     streams: Arc<Streams>,
     heap: Arc<Heap>,
     managed: ManagedMemory,
@@ -53,9 +56,11 @@ pub struct Context {
 
 impl Context {
     pub fn create(options: ContextOptions) -> Result<Arc<Self>> {
+        reserve::check("for another context")?;
+        os::thread::fit_default_stack();
         let settings = Settings::from_environment()?;
         log::set_stderr_level(settings.log);
-        let adapters = devices::select(&options, settings.device.as_deref())?;
+        let (adapters, masks) = devices::select(&options, settings.device.as_deref())?;
         let trace = settings.trace.as_deref().map(Trace::open).transpose()?;
         // The file is whole JSON even if no device can be opened.
         trace.iter().for_each(|trace| trace.finish());
@@ -82,13 +87,20 @@ impl Context {
         let streams = Arc::new(Streams::new(resources.clone(), settings.sync));
         resources.prepare_shaders();
         let heap = Heap::new(resources.clone(), streams.clone());
-        Ok(Self::from_parts(resources, streams, heap, settings.check))
+        Ok(Self::from_parts(
+            resources,
+            streams,
+            heap,
+            masks,
+            settings.check,
+        ))
     }
 
     fn from_parts(
         resources: Arc<ContextResources>,
         streams: Arc<Streams>,
         heap: Heap,
+        masks: Masks,
         is_checked: bool,
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -102,6 +114,7 @@ impl Context {
                 is_checked,
             ),
             resources,
+            masks,
             streams,
             heap,
             is_closed: AtomicBool::new(false),
@@ -144,20 +157,20 @@ impl Context {
     }
 
     /// For the process's exit; see `Streams::drain_until`.
-    pub fn drain_until(&self, held_deadline: Instant, deadline: Instant) -> bool {
-        self.resources.end_preparation();
-        self.streams.drain_until(held_deadline, deadline)
+    pub fn drain_until(&self, start: Instant, deadline: Instant, patience: Duration) -> bool {
+        self.streams.drain_until(start, deadline, patience)
     }
 
     pub fn is_halted(&self) -> bool {
         self.resources.health.is_halted()
     }
 
-    /// Stops every thread from calling the driver, whose own exit handlers come next.
-    pub fn halt(&self) {
+    /// Stops every thread from calling the driver, whose own exit handlers come next. Those that
+    /// are calling it have until `deadline`. It blocks on no lock, and allocates nothing.
+    pub fn halt(&self, deadline: Instant) {
         self.resources.health.halt();
-        self.resources.health.await_activities();
-        self.resources.trace.iter().for_each(|trace| trace.finish());
+        self.resources.health.await_activities_until(deadline);
+        (self.resources.trace.iter()).for_each(|trace| trace.finish_by(deadline));
     }
 
     pub fn device_count(&self) -> usize {
@@ -203,6 +216,11 @@ impl Context {
             stream: self.streams.create(device, kind)?,
             context: self.clone(),
         })
+    }
+
+    /// Refuses new work on the stream. What is pending still runs.
+    pub fn destroy_stream(&self, stream: &Stream) {
+        self.streams.destroy(stream);
     }
 
     pub fn stats(&self) -> VkfStats {

@@ -31,7 +31,13 @@ fn race(
     let request = AllocationRequest::new(0, VKF_MEMORY_HOST, memory.len(), 0, 0).unwrap();
     let mut heap = Heap::new(resources.clone(), streams.clone());
     let pointer = heap.allocate_from(&request, storage);
-    let context = Context::from_parts(resources.clone(), streams.clone(), heap, false);
+    let context = Context::from_parts(
+        resources.clone(),
+        streams.clone(),
+        heap,
+        Default::default(),
+        false,
+    );
     let stream = streams.create(0, StreamKind::Blocking).unwrap();
 
     let user = thread::spawn({
@@ -70,14 +76,19 @@ fn small_copy(context: &Context, stream: &Arc<Stream>, dst: u64, src: u64) -> Re
     }
 }
 
+/// The list of all chunks is a static, which two of shuttle's runs cannot share.
+static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 #[test]
 fn a_copy_that_races_with_a_free_is_refused_or_awaited() {
+    let _turn = ONE_AT_A_TIME.lock();
     explore(|resources, streams| race(resources, streams, general_copy, false));
     explore(|resources, streams| race(resources, streams, small_copy, false));
 }
 
 #[test]
 fn a_copy_that_races_with_a_free_on_its_stream_is_refused_or_awaited() {
+    let _turn = ONE_AT_A_TIME.lock();
     explore(|resources, streams| race(resources, streams, general_copy, true));
     explore(|resources, streams| race(resources, streams, small_copy, true));
 }

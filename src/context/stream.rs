@@ -31,11 +31,6 @@ impl StreamHandle {
         self.context.heap.release_above_threshold(self.device);
         Ok(())
     }
-
-    /// Refuses new work on the stream. What is pending still runs.
-    pub fn destroy(&self) {
-        self.context.streams.destroy(&self.stream);
-    }
 }
 
 impl Deref for StreamHandle {

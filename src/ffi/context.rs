@@ -106,7 +106,8 @@ pub extern "C" fn vkf_context_destroy(context: *mut VkfContext) -> VkfStatus {
         // Handles stay valid while the work drains, because callbacks may still use them.
         let draining = CONTEXTS.get(context)?;
         draining.drain()?;
-        if draining.is_halted() {
+        // Closing waits for the context's threads, and one may never return from the log callback.
+        if draining.is_halted() || (exit::is_known() && !exit::await_log_callbacks(true)) {
             return Ok(());
         }
         drop(draining);
@@ -175,8 +176,9 @@ pub unsafe extern "C" fn vkf_context_device_properties(
     call(|| {
         let context = CONTEXTS.get(context)?;
         let device = context.device(device)?;
+        let properties = properties::to_abi(device.adapter, device.disabled, &context.masks);
         // SAFETY: the caller passes NULL or a struct of the size that it states.
-        unsafe { OutStruct::new(out) }?.put(properties::to_abi(device.adapter, device.disabled))
+        unsafe { OutStruct::new(out) }?.put(properties)
     })
 }
 

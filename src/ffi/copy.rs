@@ -4,10 +4,11 @@ use std::ffi::c_void;
 
 use vkferry_abi::*;
 
-use super::guard::call;
+use super::guard::{call, call_brief};
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{self, check_reserved};
 use crate::error::Result;
+use crate::os::thread::Uncancellable;
 use crate::stream::Command;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
 
@@ -47,13 +48,14 @@ pub unsafe extern "C" fn vkf_mem_copy_async(
     src: *const c_void,
     size: usize,
 ) -> VkfStatus {
-    call(|| {
+    call_brief(|| {
         let (dst, src, size) = (dst as u64, src as u64, size as u64);
         if STREAMS.peek(stream, |stream| {
             stream.context.try_small_copy(stream, dst, src, size)
         })?? {
             return Ok(());
         }
+        let _uncancellable = Uncancellable::new();
         let stream = STREAMS.get(stream)?;
         // SAFETY: the caller lends its pageable memory for the call.
         let copy = unsafe { Command::linear_copy(dst, src, size) };

@@ -1,4 +1,5 @@
-//! What surrounds every call: the fork and exit checks, the panic guard, and the last error.
+//! What surrounds every call: the checks for forks, exit and signal handlers, the guards against
+//! cancellation and panics, the last error, and the delivery of log lines.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_char;
@@ -7,9 +8,11 @@ use std::sync::Once;
 use vkferry_abi::*;
 
 use super::exit;
-use crate::error::{Error, Result, contain, failure};
-use crate::log::log;
+use crate::error::{Error, Result, contain};
+use crate::log::{self, log};
 use crate::os::process;
+use crate::os::thread::Uncancellable;
+use crate::thread_state::Running;
 
 const MAX_MESSAGE: usize = 1024;
 
@@ -57,54 +60,99 @@ fn report(error: &Error) -> VkfStatus {
     error.status()
 }
 
-/// It neither allocates nor locks, since a thread that the child lacks may have been doing so.
+/// It neither allocates nor locks, since the thread or one that a child lacks may have been doing
+/// so.
 #[cold]
-fn report_fork() -> VkfStatus {
-    remember(
-        "this process was forked from one that had used Vulkan; use vkferry only after exec, or fork before the first call",
-    );
-    VKF_ERROR_FORKED
+fn refuse(status: VkfStatus, message: &str) -> VkfStatus {
+    remember(message);
+    status
 }
 
-#[inline]
-fn run(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
+/// A call's result, or the status of a failure that has been reported.
+pub type Reported<T> = std::result::Result<T, VkfStatus>;
+
+#[inline(always)]
+fn run<T>(body: impl FnOnce() -> Result<T>) -> Reported<T> {
     static SILENCED: Once = Once::new();
+    let before = Running::now();
+    if process::is_forked() {
+        return Err(refuse(
+            VKF_ERROR_FORKED,
+            "this process was forked from one that had used Vulkan; use vkferry only after exec, or fork before the first call",
+        ));
+    } else if before.is_library() {
+        return Err(refuse(
+            VKF_ERROR_WOULD_BLOCK,
+            "a signal handler has interrupted vkferry on this thread, and must not call it",
+        ));
+    }
+    let in_callback = before.is_in_callback();
+    let _running = Running::Call { in_callback }.enter();
     // The library has a copy of the Rust runtime of its own, so this is not the host's hook. The
     // `checked` build, which aborts at a panic, keeps the default one so that it prints the cause.
     if cfg!(panic = "unwind") {
         SILENCED.call_once(|| std::panic::set_hook(Box::new(|panic| log!(Error, "{panic}"))));
     }
-    match contain(body) {
-        Ok(true) => VKF_OK,
-        Ok(false) => VKF_NOT_READY,
-        Err(error) => report(&error),
+    contain(body).map_err(|error| report(&error))
+}
+
+/// As `run`, for a body that may need the driver.
+#[inline(always)]
+fn run_before_exit<T>(body: impl FnOnce() -> Result<T>) -> Reported<T> {
+    match exit::has_begun() && !process::is_forked() {
+        true => Err(refuse(
+            VKF_ERROR_DEVICE_LOST,
+            "the process is exiting, and the driver may be gone; an exit handler that needs the device must be set after the first context is made",
+        )),
+        false => run(body),
     }
+}
+
+/// One step of a call that runs the host's code between steps. It must be followed by `end`.
+#[inline]
+pub fn step<T>(body: impl FnOnce() -> Result<T>) -> Reported<T> {
+    let _uncancellable = Uncancellable::new();
+    run_before_exit(body)
+}
+
+/// Ends a call. The log callback may end the thread, so nothing must be left to drop by now: an
+/// exported function that had to would abort.
+#[inline]
+pub fn end(outcome: Reported<VkfStatus>) -> VkfStatus {
+    if log::has_lines() && !Running::now().is_library() && !process::is_forked() {
+        log::deliver();
+    }
+    outcome.unwrap_or_else(|status| status)
 }
 
 /// For a call that gives VKF_NOT_READY if `body` gives false.
 #[inline]
 pub fn call_query(body: impl FnOnce() -> Result<bool>) -> VkfStatus {
-    if process::is_forked() {
-        report_fork()
-    } else if exit::has_begun() {
-        report(&failure!(
-            VKF_ERROR_DEVICE_LOST,
-            "the process is exiting, and the driver may be gone"
-        ))
-    } else {
-        run(body)
-    }
+    end(step(body).map(|is_ready| if is_ready { VKF_OK } else { VKF_NOT_READY }))
 }
 
 #[inline]
 pub fn call(body: impl FnOnce() -> Result<()>) -> VkfStatus {
-    call_query(|| body().map(|()| true))
+    end(step(body).map(|()| VKF_OK))
 }
 
-/// For a call that only releases something, which the exit of the process does as well.
+/// For a call so short that holding off cancellation would be much of its time. `body` does that
+/// itself wherever it calls the driver, sleeps or does I/O.
+#[inline]
+pub fn call_brief(body: impl FnOnce() -> Result<()>) -> VkfStatus {
+    end(run_before_exit(body).map(|()| VKF_OK))
+}
+
+/// Whether a call that only releases something has nothing to do, since the process's exit does it.
+#[inline]
+pub fn is_released_by_exit() -> bool {
+    exit::has_begun() && !process::is_forked()
+}
+
+/// For a call that only releases something.
 #[inline]
 pub fn call_release(body: impl FnOnce() -> Result<()>) -> VkfStatus {
-    if exit::has_begun() && !process::is_forked() {
+    if is_released_by_exit() {
         VKF_OK
     } else {
         call(body)
@@ -113,9 +161,9 @@ pub fn call_release(body: impl FnOnce() -> Result<()>) -> VkfStatus {
 
 /// For a call that needs no driver, and so works during exit.
 pub fn call_any_time(body: impl FnOnce() -> Result<()>) -> VkfStatus {
-    if process::is_forked() {
-        report_fork()
-    } else {
-        run(|| body().map(|()| true))
-    }
+    let outcome = {
+        let _uncancellable = Uncancellable::new();
+        run(body)
+    };
+    end(outcome.map(|()| VKF_OK))
 }

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use vkferry_abi::*;
 
@@ -11,8 +12,9 @@ use crate::context::{Context, StreamHandle};
 use crate::error::{Error, Result, failure, out_of_memory};
 use crate::invariants::Rank;
 use crate::kernel::Kernel;
+use crate::reserve;
 use crate::stream::Event;
-use crate::sync::{Mutex, RwLock};
+use crate::sync::{self, Mutex, RwLock};
 
 const INDEX_BITS: u32 = VKF_MAX_EVENTS.ilog2();
 const TAG_SHIFT: u32 = 56;
@@ -132,6 +134,8 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
     }
 
     fn occupy(&self, object: Arc<T>, parent: u64) -> Result<*mut H> {
+        let purpose = "for another handle";
+        reserve::check(purpose)?;
         let mut free = self.free.lock();
         let index = match free.0.pop_front() {
             Some(index) => index,
@@ -142,16 +146,21 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
                 ));
             }
             None => {
+                // Destroying cannot fail, so the list has room for every slot.
+                let (list, count) = &mut *free;
+                reserve::try_grow(purpose, || list.try_reserve(*count + 1))?;
                 free.1 += 1;
                 free.1 - 1
             }
         };
         drop(free);
+        // Another copy of the library in this process then refuses these handles.
+        let first_generation = (std::ptr::from_ref(self).addr() >> 12) as u32;
         let vacant = || {
             HandleSlot(RwLock::new(
                 Rank::HandleSlot,
                 SlotState {
-                    generation: 0,
+                    generation: first_generation,
                     parent: 0,
                     object: None,
                 },
@@ -196,10 +205,15 @@ impl<H, T, const KIND: usize> HandleTable<H, T, KIND> {
         (0..count).filter_map(|index| self.slot_of(index as *mut H))
     }
 
-    pub fn all(&self) -> Vec<Arc<T>> {
-        self.slots()
-            .filter_map(|(_, slot)| slot.read().object.clone())
-            .collect()
+    /// For exit: it blocks on no lock, and allocates nothing. A slot that stays locked is skipped.
+    pub fn visit_all(&self, visit: impl Fn(&T)) {
+        const LOCK_TIME: Duration = Duration::from_millis(100);
+        for slot in self.pages.iter().filter_map(OnceLock::get).flatten() {
+            let state = sync::retry_until(Instant::now() + LOCK_TIME, || slot.0.try_read());
+            state
+                .and_then(|state| state.object.clone())
+                .inspect(|object| visit(object));
+        }
     }
 
     fn remove_children_of(&self, context: &Context) {

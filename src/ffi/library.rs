@@ -1,15 +1,17 @@
 //! Calls that need no context: names, the log, and device enumeration.
 
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
 use vkferry_abi::*;
 
 use super::guard::{self, call};
 use super::pointers::{Out, OutStruct};
-use super::properties;
+use super::{exit, properties};
 use crate::context::devices;
 use crate::error::status_name;
 use crate::log;
+use crate::os::python::CallbackOrigin;
 use crate::transfer::route::Route;
 
 /// The calling thread's last failure, as a sentence with the cause and the values; "" if there was
@@ -47,17 +49,22 @@ pub unsafe extern "C" fn vkf_log_set_callback(
     level: u32,
 ) -> VkfStatus {
     guard::call_any_time(|| {
-        let Some(callback) = callback else {
-            log::set_sink(None);
-            return Ok(());
-        };
-        let level = log::Level::from_abi(level)?;
-        let user = user as usize;
-        let sink = move |level: log::Level, line: &std::ffi::CStr| {
-            // SAFETY: the caller keeps the callback and its data usable until it replaces them.
-            unsafe { callback(user as *mut c_void, level as u32, line.as_ptr()) }
-        };
-        log::set_sink(Some((level, Box::new(sink))));
+        let sink = callback.map(|callback| {
+            // SAFETY: only the promise not to unwind is dropped, which `pthread_exit` would break.
+            let callback: unsafe extern "C-unwind" fn(*mut c_void, u32, *const c_char) =
+                unsafe { std::mem::transmute(callback) };
+            let (user, origin) = (user as usize, CallbackOrigin::of(callback as usize));
+            let sink: log::Sink = Arc::new(move |level, line| {
+                if !origin.is_gone() {
+                    // SAFETY: the caller keeps the callback and its data usable until it is
+                    // replaced.
+                    unsafe { callback(user as *mut c_void, level as u32, line.as_ptr()) }
+                }
+            });
+            log::Level::from_abi(level).map(|level| (level, sink))
+        });
+        log::set_sink(sink.transpose()?);
+        exit::await_log_callbacks(false);
         Ok(())
     })
 }
@@ -73,8 +80,8 @@ pub unsafe extern "C" fn vkf_device_count(out: *mut u32) -> VkfStatus {
     })
 }
 
-/// Describes the device with this index, as VKFERRY_DISABLE now leaves it. It needs no context.
-/// VKF_ERROR_NO_DEVICE for an index past the last.
+/// Describes the device with this index, as VKFERRY_DISABLE and a scheduler's masks now leave it.
+/// It needs no context. VKF_ERROR_NO_DEVICE for an index past the last.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_device_properties(
     index: u32,
@@ -83,7 +90,7 @@ pub unsafe extern "C" fn vkf_device_properties(
     call(|| {
         // SAFETY: the caller passes NULL or a struct of the size that it states.
         let out = unsafe { OutStruct::new(out) }?;
-        let (adapter, disabled) = devices::describe(index)?;
-        out.put(properties::to_abi(adapter, disabled))
+        let (adapter, disabled, masks) = devices::describe(index)?;
+        out.put(properties::to_abi(adapter, disabled, &masks))
     })
 }

@@ -1,14 +1,36 @@
 //! Allocation, registration and questions about pointers.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use vkferry_abi::*;
 
-use super::guard::{call, call_release};
+use super::guard::{call, call_brief, call_release, is_released_by_exit};
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{Out, OutStruct, check_flags};
+use crate::context::StreamHandle;
+use crate::error::Result;
 use crate::managed::Access;
 use crate::memory::AllocationRequest;
+use crate::os::thread::Uncancellable;
+
+/// A `call_brief` on a stream.
+#[inline]
+fn call_on_stream(
+    stream: *mut VkfStream,
+    body: impl FnOnce(&StreamHandle) -> Result<()>,
+) -> VkfStatus {
+    call_brief(|| {
+        let stream = STREAMS.get(stream)?;
+        let result = body(&stream);
+        // If the context was destroyed meanwhile, this gives its memory back to the driver.
+        if let Some(last) = Arc::into_inner(stream) {
+            let _uncancellable = Uncancellable::new();
+            drop(last);
+        }
+        result
+    })
+}
 
 /// Allocates `size` bytes of a VKF_MEMORY_* kind for a device; 0 bytes give NULL. `alignment` is a
 /// power of two up to 2 MiB, and 0 means 256. The contents are undefined. When memory is short it
@@ -57,15 +79,14 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
     flags: u32,
     out: *mut *mut c_void,
 ) -> VkfStatus {
-    call(|| {
-        let stream = STREAMS.get(stream)?;
+    call_on_stream(stream, |stream| {
         // SAFETY: the caller passes NULL or a place for the result.
         let out = unsafe { Out::new(out, "out") }?;
         let request = AllocationRequest {
             is_transient: true,
             ..AllocationRequest::new(stream.device, kind, size, alignment, flags)?
         };
-        out.put(stream.context.allocate(&request, Some(&stream))? as *mut c_void)
+        out.put(stream.context.allocate(&request, Some(stream))? as *mut c_void)
     })
 }
 
@@ -73,9 +94,11 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
 /// before this point, by an event or a synchronise.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_mem_free_async(stream: *mut VkfStream, ptr: *mut c_void) -> VkfStatus {
-    call_release(|| {
-        let stream = STREAMS.get(stream)?;
-        stream.context.free(ptr as u64, Some(&stream))
+    if is_released_by_exit() {
+        return VKF_OK;
+    }
+    call_on_stream(stream, |stream| {
+        stream.context.free(ptr as u64, Some(stream))
     })
 }
 
@@ -228,7 +251,8 @@ pub unsafe extern "C" fn vkf_mem_residency(
 
 /// Makes copies of the caller's own memory asynchronous: pinned where the driver allows, otherwise
 /// staged. Any mapped, readable bytes will do, also overlapping ones; they must stay mapped until
-/// they are unregistered. VKF_ERROR_INVALID_ARGUMENT for an unmapped or empty range.
+/// they are unregistered. VKF_ERROR_INVALID_ARGUMENT for an unmapped or empty range, and for pages
+/// that cannot be had, such as those past the end of a file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_host_register(
     context: *mut VkfContext,

@@ -4,11 +4,12 @@ use std::ffi::c_void;
 
 use vkferry_abi::*;
 
-use super::guard::call;
+use super::guard::{self, Reported, call};
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{self, OutStruct};
 use crate::error::invalid;
-use crate::kernel::record_native;
+use crate::kernel::NativeRecording;
+use crate::os::thread::Uncancellable;
 use crate::vulkan::DeviceView;
 
 /// Gives the Vulkan objects of one of the context's devices. Destroy what you make from them before
@@ -56,20 +57,13 @@ pub unsafe extern "C" fn vkf_native_record(
     ranges: *const VkfRange,
     range_count: u32,
 ) -> VkfStatus {
-    call(|| {
-        let stream = STREAMS.get(stream)?;
-        let record = record.ok_or_else(|| invalid!("the record callback is NULL"))?;
-        // SAFETY: the caller passes as many ranges as it says.
-        let ranges =
-            unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
-        // SAFETY: the callback is the caller's, and the command buffer is open while it runs.
-        record_native(
-            stream.launch_target(),
-            ranges,
-            false,
-            |commands, _| unsafe { record(user, commands) },
-        )
-    })
+    // SAFETY: only the promise not to unwind is dropped, which `pthread_exit` would break.
+    let record: Option<unsafe extern "C-unwind" fn(*mut c_void, *mut c_void)> =
+        unsafe { std::mem::transmute(record) };
+    // SAFETY: the callback is the caller's, and the command buffer is open while it runs.
+    let record = record.map(|record| move |commands, _| unsafe { record(user, commands) });
+    // SAFETY: the caller passes as many ranges as it says.
+    guard::end(unsafe { record_and_enqueue(stream, record, ranges, range_count, false) })
 }
 
 /// As vkf_native_record, and `record` is also given the buffer and offset of each range. Unlike with
@@ -83,19 +77,47 @@ pub unsafe extern "C" fn vkf_native_record_buffers(
     ranges: *const VkfRange,
     range_count: u32,
 ) -> VkfStatus {
-    call(|| {
-        let stream = STREAMS.get(stream)?;
+    // SAFETY: only the promise not to unwind is dropped, which `pthread_exit` would break.
+    let record: Option<unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, BufferList)> =
+        unsafe { std::mem::transmute(record) };
+    // SAFETY: the callback is the caller's, and all that it gets lasts while it runs.
+    let record =
+        record.map(|record| move |commands, buffers| unsafe { record(user, commands, buffers) });
+    // SAFETY: the caller passes as many ranges as it says.
+    guard::end(unsafe { record_and_enqueue(stream, record, ranges, range_count, true) })
+}
+
+/// What a `VkfRecordBuffersCallback` is given.
+type BufferList = *const *const VkfNativeBuffer;
+
+/// `record` runs between two steps, since it may call the library or end the thread. That drops
+/// what this function holds, so it must not become part of an exported one.
+///
+/// # Safety
+/// `ranges` is NULL or points at `count` ranges.
+#[inline(never)]
+unsafe fn record_and_enqueue(
+    stream: *mut VkfStream,
+    record: Option<impl FnOnce(*mut c_void, BufferList)>,
+    ranges: *const VkfRange,
+    count: u32,
+    needs_buffers: bool,
+) -> Reported<VkfStatus> {
+    let _uncancellable = Uncancellable::new();
+    let stream = guard::step(|| STREAMS.get(stream))?;
+    let (record, recording) = guard::step(|| {
         let record = record.ok_or_else(|| invalid!("the record callback is NULL"))?;
-        // SAFETY: the caller passes as many ranges as it says.
-        let ranges =
-            unsafe { pointers::array(ranges, range_count as usize, VKF_MAX_RANGES, "ranges") }?;
-        record_native(stream.launch_target(), ranges, true, |commands, views| {
-            let buffers: Vec<_> = views.iter().map(to_native_buffer).collect();
-            let pointers: Vec<_> = buffers.iter().map(std::ptr::from_ref).collect();
-            // SAFETY: the callback is the caller's, and all that it gets lasts while it runs.
-            unsafe { record(user, commands, pointers.as_ptr()) }
-        })
-    })
+        // SAFETY: by this function's contract.
+        let ranges = unsafe { pointers::array(ranges, count as usize, VKF_MAX_RANGES, "ranges") }?;
+        Ok((
+            record,
+            NativeRecording::begin(stream.launch_target(), ranges, needs_buffers)?,
+        ))
+    })?;
+    let buffers: Vec<_> = recording.views.iter().map(to_native_buffer).collect();
+    let pointers: Vec<_> = buffers.iter().map(std::ptr::from_ref).collect();
+    record(recording.raw, pointers.as_ptr());
+    guard::step(|| recording.enqueue().map(|()| VKF_OK))
 }
 
 fn to_native_buffer(view: &DeviceView) -> VkfNativeBuffer {

@@ -4,9 +4,10 @@ use std::ffi::c_char;
 
 use vkferry_abi::*;
 
-use crate::vulkan::Adapter;
+use crate::vulkan::{Adapter, Masks};
 
-pub fn to_abi(adapter: &Adapter, disabled: u32) -> VkfDeviceProperties {
+pub fn to_abi(adapter: &'static Adapter, disabled: u32, masks: &Masks) -> VkfDeviceProperties {
+    let outside = u32::from(masks.excludes(adapter.index as usize)) * VKF_DEVICE_OUTSIDE_MASK;
     let mut heaps = [VkfHeap::default(); 16];
     let heap_count = heaps
         .iter_mut()
@@ -16,9 +17,9 @@ pub fn to_abi(adapter: &Adapter, disabled: u32) -> VkfDeviceProperties {
     VkfDeviceProperties {
         struct_size: 0,
         index: adapter.index,
-        flags: adapter.flags() & !disabled,
+        flags: (adapter.flags() & !disabled) | outside,
         disabled_flags: adapter.flags() & disabled,
-        vendor_id: adapter.vendor_id,
+        vendor_id: adapter.identity.vendor_id,
         device_id: adapter.device_id,
         vulkan_version: adapter.vulkan_version,
         subgroup_size: adapter.subgroup_size,
@@ -31,9 +32,11 @@ pub fn to_abi(adapter: &Adapter, disabled: u32) -> VkfDeviceProperties {
         max_args_size: adapter.max_args_size,
         heap_count: heap_count as u32,
         heaps,
-        uuid: adapter.uuid,
+        uuid: adapter.identity.uuid,
         name: c_string(&adapter.name),
         driver: c_string(&adapter.driver),
+        same_address_kinds: adapter.same_address_kinds(disabled),
+        reserved: 0,
     }
 }
 

@@ -1,6 +1,7 @@
 //! `VkfStream`.
 
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
 use vkferry_abi::*;
 
@@ -9,6 +10,8 @@ use super::guard::{call, call_query, call_release};
 use super::handles::{CONTEXTS, EVENTS, STREAMS};
 use super::pointers::{self, Out, check_flags};
 use crate::error::invalid;
+use crate::os::python::CallbackOrigin;
+use crate::os::thread::SignalMask;
 
 /// Makes a stream on a device. It has no thread of its own.
 #[unsafe(no_mangle)]
@@ -25,7 +28,9 @@ pub unsafe extern "C" fn vkf_stream_create(
         check_flags(flags, VKF_STREAM_NON_BLOCKING, "stream")?;
         let stream = context.create_stream(device, flags & VKF_STREAM_NON_BLOCKING == 0)?;
         exit::watch();
-        out.put(STREAMS.insert_child(&context, stream)?)
+        let inner = Arc::clone(&stream);
+        let handle = STREAMS.insert_child(&context, stream);
+        out.put(handle.inspect_err(|_| context.destroy_stream(&inner))?)
     })
 }
 
@@ -33,7 +38,8 @@ pub unsafe extern "C" fn vkf_stream_create(
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_stream_destroy(stream: *mut VkfStream) -> VkfStatus {
     call_release(|| {
-        STREAMS.remove(stream)?.destroy();
+        let stream = STREAMS.remove(stream)?;
+        stream.context.destroy_stream(&stream);
         Ok(())
     })
 }
@@ -56,7 +62,8 @@ pub extern "C" fn vkf_stream_wait_event(stream: *mut VkfStream, event: *mut VkfE
 
 /// Enqueues a callback. If this call succeeds, the callback runs exactly once, in stream order, on a
 /// library thread, also after a failure. It may block, which holds only this stream. Inside it,
-/// calls that can wait give VKF_ERROR_WOULD_BLOCK.
+/// calls that can wait give VKF_ERROR_WOULD_BLOCK. It runs with the signal mask that the calling
+/// thread has now, and may end its thread or the process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_stream_callback(
     stream: *mut VkfStream,
@@ -66,10 +73,18 @@ pub unsafe extern "C" fn vkf_stream_callback(
     call(|| {
         let stream = STREAMS.get(stream)?;
         let callback = callback.ok_or_else(|| invalid!("the callback is NULL"))?;
-        let user = user as usize;
-        // SAFETY: the caller keeps the callback and its data usable until it has run.
-        stream.enqueue_callback(Box::new(move |status| unsafe {
-            callback(user as *mut c_void, status)
+        // SAFETY: only the promise not to unwind is dropped, which `pthread_exit` would break.
+        let callback: unsafe extern "C-unwind" fn(*mut c_void, VkfStatus) =
+            unsafe { std::mem::transmute(callback) };
+        let (user, signals) = (user as usize, SignalMask::of_this_thread());
+        let origin = CallbackOrigin::of(callback as usize);
+        stream.enqueue_callback(Box::new(move |status| {
+            // A process that the callback starts inherits the mask.
+            let _signals = signals.apply();
+            if !origin.is_gone() {
+                // SAFETY: the caller keeps the callback and its data usable until it has run.
+                unsafe { callback(user as *mut c_void, status) }
+            }
         }))
     })
 }

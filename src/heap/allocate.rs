@@ -7,6 +7,8 @@ use crate::error::{Result, out_of_memory};
 use crate::memory::{
     AllocationRequest, Block, Chunk, ChunkPlan, MemoryKind, Occupancy, PendingSearch, Storage,
 };
+use crate::os::thread::Uncancellable;
+use crate::reserve;
 use crate::sync::MutexGuard;
 
 impl Heap {
@@ -48,6 +50,7 @@ impl Heap {
         evict: Evict,
         then: impl Fn(&Arc<Chunk>, Block) -> T,
     ) -> Result<T> {
+        reserve::check("to keep track of another allocation")?;
         if !self.turns_for(request.class).are_exclusive() {
             match self.try_take(request, stream, &then) {
                 Err(error) if error.is_out_of_memory() => {}
@@ -87,6 +90,7 @@ impl Heap {
         stream: Option<u64>,
         evict: Evict,
     ) -> Result<(Arc<Chunk>, Block)> {
+        let _uncancellable = Uncancellable::new();
         let AllocationRequest { class, size, .. } = *request;
         let mut retry = AllocationRetry::new(self, class);
         retry
@@ -116,6 +120,7 @@ impl Heap {
         request: &AllocationRequest,
         stream: Option<u64>,
     ) -> Result<Block> {
+        let _uncancellable = Uncancellable::new();
         let &AllocationRequest {
             class,
             size,
@@ -137,15 +142,15 @@ impl Heap {
         drop(blocks);
         drop(self.lock_without_surplus(request, wanted));
 
-        let add = |plan: ChunkPlan| {
+        let add = |plan: ChunkPlan, last_resort| {
             let is_transient = is_transient && plan.granule().is_none();
             let (storage, replica) =
-                factory.make(class, plan.size, plan.alignment, is_transient)?;
+                factory.make(class, plan.size, plan.alignment, is_transient, last_resort)?;
             Ok(self.add_chunk(request, plan, storage, replica))
         };
         let is_short =
             |added: &Result<Block>| added.as_ref().is_err_and(|error| error.is_out_of_memory());
-        let mut added = add(wanted);
+        let mut added = add(wanted, false);
         if !is_short(&added) {
             return added;
         }
@@ -161,13 +166,13 @@ impl Heap {
         } else {
             u64::MAX
         });
-        added = add(smaller);
+        added = add(smaller, true);
         if is_short(&added) {
             if let Some(block) = pool.blocks.lock().take_anywhere(size, alignment) {
                 return Ok(block);
             }
             if smaller.granule().is_some() {
-                added = add(plan(0));
+                added = add(plan(0), true);
             }
         }
         added

@@ -15,7 +15,9 @@ pub use retry::{AllocationRetry, Evict};
 pub use shortage::Shortage;
 
 use crate::invariants::Rank;
-use crate::memory::{AddressMap, Chunk, MemoryClass, PeakCounter, Pool, StorageFactory};
+use crate::memory::{
+    AccessChecker, AddressMap, Chunk, MemoryClass, PeakCounter, Pool, StorageFactory,
+};
 use crate::os;
 use crate::stream::Streams;
 use crate::sync::{Mutex, MutexGuard};
@@ -29,6 +31,7 @@ type ChunkPool = Pool<Arc<Chunk>, Fence>;
 /// A context's memory: a pool for each class, and the map that knows their chunks.
 pub struct Heap {
     pub map: AddressMap,
+    pub access: AccessChecker,
     /// The bytes of live allocations.
     pub in_use: PeakCounter,
     /// The bytes of all chunks.
@@ -85,6 +88,7 @@ impl Heap {
             MemoryClass::all(devices).map(|class| ClassPool::of_device(&resources.factory, class));
         Self {
             map: AddressMap::new(),
+            access: AccessChecker::new(resources.factory.clone()),
             in_use: PeakCounter::default(),
             reserved: PeakCounter::default(),
             pools: pools.collect(),

@@ -5,6 +5,7 @@ use super::{Fence, Heap};
 use crate::error::Result;
 use crate::memory::{AllocationRequest, Block, MemoryClass, MemoryKind, Shortfall};
 use crate::os;
+use crate::reserve;
 use crate::stream::{CallbackCheck, WaitSet};
 
 /// How many of a stream's pending frees are looked at first.
@@ -49,6 +50,8 @@ impl PendingFrees {
                 *number < *first + work.len() as u64
             }
         };
+        /// With a margin for the lists that it passes through.
+        const BYTES_PER_FREE: usize = 4 * size_of::<(Block, Fence)>();
         let (mut all, mut has_held) = (Vec::new(), false);
         for pool in heap.pools.iter().filter(|pool| includes(pool.class)) {
             let streams: Vec<_> = pool.blocks.lock().freeing_streams().collect();
@@ -57,6 +60,12 @@ impl PendingFrees {
                 loop {
                     // The check waits for streams' locks, which it must not do under the pool's.
                     let blocks = pool.blocks.lock();
+                    // Without memory to list them in, it does as if these frees could not be
+                    // awaited.
+                    let count = all.len() + blocks.pending_on(stream).take(most).count();
+                    if reserve::check_room(count * BYTES_PER_FREE, "").is_err() {
+                        break;
+                    }
                     let frees = blocks.pending_on(stream).take(most);
                     let mut frees: Vec<_> =
                         frees.map(|(block, fence)| (block, fence.clone())).collect();

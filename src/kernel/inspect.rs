@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod atomics;
 mod binary;
 mod globals;
 mod module;
@@ -21,6 +22,7 @@ use spirv::{BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, Stor
 use vkferry_abi::VkfConstant;
 
 use crate::error::{Result, invalid, unsupported};
+use crate::vulkan::AtomicUse;
 use globals::Globals;
 use module::{EntryPoint, Module};
 
@@ -29,6 +31,7 @@ type Id = u32;
 
 /// The most entry points that a message lists.
 const MAX_LISTED: usize = 16;
+const UNLESS_ENABLED: &str = "; if it is an optional one, name both its Vulkan extension and its feature in the VkfContextDesc";
 
 /// What a device lets a kernel use.
 #[derive(Clone, Debug)]
@@ -38,6 +41,7 @@ pub struct Abilities {
     pub capabilities: Vec<Capability>,
     /// SPIR-V extensions, such as "SPV_KHR_physical_storage_buffer".
     pub extensions: Vec<&'static str>,
+    pub atomics: Vec<AtomicUse>,
     pub max_group_size: [u32; 3],
     pub max_group_invocations: u32,
     pub max_shared_memory: u32,
@@ -58,10 +62,11 @@ pub fn check(
     check_features(&module, device)?;
 
     let globals = Globals::specialise(&module, constants)?;
-    let used = module.variables_used_by(entry.function)?;
-    check_no_descriptors(&module, &globals, &used)?;
+    let used = module.used_by(entry.function)?;
+    check_no_descriptors(&module, &globals, &used.variables)?;
+    atomics::check(&module, &globals, &used.atomics, &device.atomics)?;
     check_group_size(&module, &globals, entry, device)?;
-    check_memory(&module, &globals, &used, device)?;
+    check_memory(&module, &globals, &used.variables, device)?;
     Ok(words)
 }
 
@@ -100,7 +105,7 @@ fn check_features(module: &Module, device: &Abilities) -> Result<()> {
         let capability = Capability::from_u32(number);
         if !capability.is_some_and(|known| device.capabilities.contains(&known)) {
             return Err(unsupported!(
-                "the module needs the SPIR-V capability {}, which the device lacks",
+                "the module needs the SPIR-V capability {}, which the device lacks{UNLESS_ENABLED}",
                 name_of(capability, number)
             ));
         }
@@ -111,7 +116,7 @@ fn check_features(module: &Module, device: &Abilities) -> Result<()> {
     for name in needed.chain(&module.extensions) {
         if !device.extensions.contains(&name.as_str()) {
             return Err(unsupported!(
-                "the module needs the SPIR-V extension {name:?}, which the device lacks"
+                "the module needs the SPIR-V extension {name:?}, which the device lacks{UNLESS_ENABLED}"
             ));
         }
     }

@@ -9,6 +9,7 @@ use super::arguments::Arguments;
 use super::inspect::{self, Abilities};
 use super::ranges::{LaunchRanges, LaunchTarget};
 use crate::error::{Result, invalid};
+use crate::reserve;
 use crate::schedule::{DeviceKernel, Launch, NativeCommands, Work};
 use crate::transfer::ContextResources;
 use crate::vulkan::{Device, DeviceView, Pipeline};
@@ -36,6 +37,7 @@ fn abilities_of(device: &Device) -> Abilities {
         spirv_version: device.spirv.version,
         capabilities: device.spirv.capabilities.clone(),
         extensions: device.spirv.extensions.clone(),
+        atomics: device.spirv.atomics.clone(),
         max_group_size: device.adapter.max_group_size,
         max_group_invocations: device.adapter.max_group_invocations,
         max_shared_memory: device.adapter.max_shared_memory,
@@ -55,6 +57,8 @@ impl Kernel {
             name,
             touches_only_ranges,
         } = source;
+        // The checks keep a copy of the module, and tables of its instructions.
+        reserve::check_room(spirv.len().saturating_mul(8), "to check the module")?;
         let name: Arc<str> = name.unwrap_or(entry_point).to_string_lossy().into();
         let compile = |device: &Arc<Device>| {
             let words = inspect::check(spirv, entry_point, constants, &abilities_of(device))?;
@@ -112,25 +116,49 @@ impl Kernel {
     }
 }
 
-/// Enqueues the commands that `record` puts into a `VkCommandBuffer`, as a launch with these
-/// ranges. If it `needs_views`, `record` is told how the device reaches each.
-pub fn record_native(
-    target: LaunchTarget,
-    ranges: &[VkfRange],
-    needs_views: bool,
-    record: impl FnOnce(*mut c_void, &[DeviceView]),
-) -> Result<()> {
-    let arguments = Arguments::new(&[], ranges)?;
-    let (resources, device) = (&target.stream.resources, target.stream.device);
-    resources.unless_lost(|| {
-        let mut ranges = LaunchRanges::resolve(target, ranges)?;
-        let views = if needs_views {
-            ranges.pin()?
-        } else {
-            Vec::new()
-        };
-        let record = |commands| record(commands, &views);
-        let commands = NativeCommands::record(&resources.devices[device].device, record)?;
-        ranges.enqueue(arguments, false, |_, _| Work::Native(Box::new(commands)))
-    })
+/// A command buffer that the caller is recording, to be enqueued as a launch with some ranges.
+pub struct NativeRecording<'a> {
+    /// The `VkCommandBuffer`.
+    pub raw: *mut c_void,
+    /// How the device reaches each range, if that was asked for.
+    pub views: Vec<DeviceView>,
+    commands: NativeCommands,
+    arguments: Arguments,
+    ranges: LaunchRanges<'a>,
+    resources: &'a ContextResources,
+}
+
+impl<'a> NativeRecording<'a> {
+    pub fn begin(
+        target: LaunchTarget<'a>,
+        ranges: &'a [VkfRange],
+        needs_views: bool,
+    ) -> Result<Self> {
+        let arguments = Arguments::new(&[], ranges)?;
+        let (resources, device) = (&target.stream.resources, target.stream.device);
+        resources.unless_lost(|| {
+            let mut ranges = LaunchRanges::resolve(target, ranges)?;
+            let views = needs_views
+                .then(|| ranges.pin())
+                .transpose()?
+                .unwrap_or_default();
+            let (commands, raw) = NativeCommands::begin(&resources.devices[device].device)?;
+            Ok(Self {
+                raw,
+                views,
+                commands,
+                arguments,
+                ranges,
+                resources,
+            })
+        })
+    }
+
+    pub fn enqueue(mut self) -> Result<()> {
+        self.resources.unless_lost(|| {
+            self.commands.end()?;
+            let work = |_, _| Work::Native(Box::new(self.commands));
+            self.ranges.enqueue(self.arguments, false, work)
+        })
+    }
 }

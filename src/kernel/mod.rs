@@ -5,5 +5,5 @@ mod inspect;
 mod launch;
 mod ranges;
 
-pub use launch::{Kernel, KernelSource, record_native};
+pub use launch::{Kernel, KernelSource, NativeRecording};
 pub use ranges::LaunchTarget;

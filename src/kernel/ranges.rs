@@ -12,6 +12,7 @@ use crate::managed::{
     Access, ManagedGuard, ManagedMemory, ManagedSpan, ManagedSpans, Region, ReplicaNeed, SpanTarget,
 };
 use crate::memory::{AddressMap, DeviceRange, Place};
+use crate::reserve;
 use crate::schedule::Work;
 use crate::stream::{Stream, WaitUntil};
 use crate::transfer::demand::MemoryUse;
@@ -69,6 +70,9 @@ impl LaunchTarget<'_> {
 
 impl<'a> LaunchRanges<'a> {
     pub fn resolve(target: LaunchTarget<'a>, listed: &'a [VkfRange]) -> Result<Self> {
+        /// Generously, what a range takes here and in the records of managed memory.
+        const BYTES_PER_RANGE: usize = 1024;
+        reserve::check_room(listed.len() * BYTES_PER_RANGE, "for the launch's ranges")?;
         let mut resolved = SmallVec::with_capacity(listed.len());
         for (index, range) in listed.iter().enumerate() {
             resolved.push(target.resolve(index, range)?);

@@ -54,6 +54,7 @@ impl ManagedMemory {
         let mut guard = spans.begin(stream, ReplicaNeed::Optional)?;
         let resolved = command.resolve(&self.heap.map)?;
         let mut resolved = resolved.expect("the command had work to do before");
+        resolved.check_access(&self.heap.access)?;
         if managed_bases(&resolved) != bases {
             return Err(freed_during_call(resolved.dst.at.pointer));
         }

@@ -139,10 +139,13 @@ impl<M: TimelinePoint> Hazards<M> {
             false => uses.unfinished(),
         });
         if self.uses.run_count() > self.sweep_at {
-            self.uses
-                .update(&Region::linear(self.extent.clone()), |uses, _| {
-                    uses.unfinished()
-                });
+            // The sweep copies all runs, and can wait until there is memory for that.
+            if self.uses.has_room_to_rewrite() {
+                self.uses
+                    .update(&Region::linear(self.extent.clone()), |uses, _| {
+                        uses.unfinished()
+                    });
+            }
             self.sweep_at = self.uses.run_count() * 2 + SWEEP_SLACK;
         }
     }

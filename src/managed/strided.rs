@@ -18,6 +18,7 @@ use rangemap::RangeMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::clip;
+use crate::reserve;
 use crate::transfer::shape::{Pitch, Pitched, Volume};
 
 /// Fewer rows are quicker copied one by one.
@@ -26,6 +27,8 @@ const MIN_PITCHED_ROWS: u64 = 8;
 const RUNS_PER_ROW: u64 = 4;
 /// Going row by row unrolls a periodic run, which takes too much memory with more repetitions.
 const MAX_UNROLLED_CELLS: u64 = 64;
+/// How many times its size a list of runs may take: it doubles, is copied, and goes into a tree.
+const COPIES: usize = 6;
 
 /// The values of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,10 +118,23 @@ impl<V: Clone> Repeat<V> {
     }
 }
 
+/// For a list that gets another item. What one call makes of a map has no useful bound, and cannot
+/// be undone. So rather than use the heap's reserve up, it unwinds, which loses the context.
+#[inline]
+fn unwind_without_room<T>(count: usize) {
+    let purpose = "to keep track of managed memory in so many pieces";
+    if let Err(error) = reserve::check_push(count, size_of::<T>() * COPIES, purpose) {
+        std::panic::resume_unwind(Box::new(error));
+    }
+}
+
 fn push_run<V: Eq>(runs: &mut Runs<V>, range: Range<u64>, fill: Fill<V>) {
     match runs.last_mut() {
         Some((last, same)) if last.end == range.start && *same == fill => last.end = range.end,
-        _ => runs.push((range, fill)),
+        _ => {
+            unwind_without_room::<Run<V>>(runs.len());
+            runs.push((range, fill));
+        }
     }
 }
 
@@ -235,6 +251,11 @@ impl<V: Clone + Eq> StridedMap<V> {
 
     pub fn run_count(&self) -> usize {
         self.runs.len()
+    }
+
+    /// Whether the heap has room for an update of all runs.
+    pub fn has_room_to_rewrite(&self) -> bool {
+        reserve::check_room(self.runs.len() * size_of::<Run<V>>() * COPIES, "").is_ok()
     }
 
     fn zip<C: Clone + Eq>(
@@ -440,6 +461,7 @@ fn add_volumes(
             let [(height, row), (depth, slice)] =
                 [(); 2].map(|()| repeats.next().unwrap_or((1, 0)));
             let (pointer, pitch) = (range.start, Pitch { row, slice });
+            unwind_without_room::<(Pitched, Volume)>(volumes.len());
             volumes.push((
                 Pitched { pointer, pitch },
                 Volume {

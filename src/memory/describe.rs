@@ -23,7 +23,8 @@ fn pointer_info(kind: u32, device: i32, is_pinned: bool, base: u64, size: u64) -
 impl AddressMap {
     /// Memory counts as pinned if all of the context's `device_count` devices reach it.
     pub fn describe(&self, pointer: u64, device_count: usize) -> Result<VkfPointerInfo> {
-        if areas::user_range(pointer, 1).is_ok()
+        // What is neither a host pointer nor some context's is pageable, as far as anyone can tell.
+        if (areas::user_range(pointer, 1).is_ok() || self.is_of_any_context(pointer))
             && let Some(Allocation { chunk, base, size }) = self.allocation_of(pointer, 1)?
         {
             let (kind, device) = (chunk.class.kind, chunk.class.device as i32);

@@ -11,15 +11,24 @@ use rangemap::RangeMap;
 use smallvec::SmallVec;
 use vkferry_abi::*;
 
-use super::{MemoryClass, MemoryKind, Occupancy, Registration, Segment, Storage};
+use super::{MemoryClass, MemoryKind, Occupancy, PageCheck, Registration, Segment, Storage};
 use crate::error::{Error, Result, failure, invalid, out_of_memory};
 use crate::invariants::Rank;
 use crate::os::areas;
+use crate::reserve;
 use crate::sync::{RwLock, ShardedLock};
 
-/// The device and managed chunks of every context in the process, as start and end. To other
-/// contexts they are neither pageable nor their own, and so are refused.
-static EXCLUSIVE: RwLock<BTreeMap<u64, u64>> = RwLock::new(Rank::ExclusiveChunks, BTreeMap::new());
+/// The chunks of every context in the process, by their start.
+static ALL_CHUNKS: RwLock<BTreeMap<u64, ListedChunk>> =
+    RwLock::new(Rank::AllChunks, BTreeMap::new());
+
+/// What other contexts know of a chunk.
+struct ListedChunk {
+    end: u64,
+    /// Device and managed memory is neither pageable to them nor their own, and so is refused.
+    is_exclusive: bool,
+    storage: Weak<Storage>,
+}
 
 /// What a pool gets from the driver at once: a slab of many allocations, or a single large one.
 pub struct Chunk {
@@ -83,7 +92,6 @@ impl Eq for RegistrationStack {}
 /// A context's chunks and registrations, by address.
 pub struct AddressMap {
     state: ShardedLock<MapState>,
-    access_checker: areas::AccessChecker,
 }
 
 /// What the lock of an `AddressMap` guards.
@@ -174,19 +182,30 @@ impl WeakAllocation {
     }
 }
 
+/// The chunks that overlap a range, last first.
+fn chunks_over<'a>(
+    all: &'a BTreeMap<u64, ListedChunk>,
+    range: &Range<u64>,
+) -> impl Iterator<Item = (&'a u64, &'a ListedChunk)> {
+    let before_end = all.range(..range.end).rev();
+    before_end.take_while(|(_, chunk)| chunk.end > range.start)
+}
+
 fn check_not_exclusive(range: &Range<u64>) -> Result<()> {
-    let all = EXCLUSIVE.read();
-    match all
-        .range(..range.end)
-        .next_back()
-        .filter(|(_, end)| **end > range.start)
-    {
+    match chunks_over(&ALL_CHUNKS.read(), range).find(|(_, chunk)| chunk.is_exclusive) {
         Some((start, _)) => Err(invalid!(
             "{:#x} is in the device or managed memory of another context",
             range.start.max(*start)
         )),
         None => Ok(()),
     }
+}
+
+/// The memory in a range that any context has allocated.
+pub fn library_memory_in(range: &Range<u64>) -> Vec<Arc<Storage>> {
+    let all = ALL_CHUNKS.read();
+    let storages = chunks_over(&all, range).filter_map(|(_, chunk)| chunk.storage.upgrade());
+    storages.collect()
 }
 
 fn read_only_error(address: u64) -> Error {
@@ -202,6 +221,9 @@ impl MapState {
     /// The range of `size` bytes at `pointer`, which is in no chunk. It fails if the range runs
     /// into a chunk, or touches another context's device or managed memory.
     fn foreign_range(&self, pointer: u64, size: u64) -> Result<Range<u64>> {
+        if areas::is_in_upper_half(pointer) {
+            check_not_exclusive(&(pointer..pointer.saturating_add(1)))?;
+        }
         let range = areas::user_range(pointer, size)?;
         match self.chunks.range(range.clone()).next() {
             Some((start, _)) => Err(invalid!(
@@ -220,7 +242,7 @@ impl MapState {
     }
 
     /// The whole registered segment around `pointer`, and whether it may be written.
-    fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
+    fn registered_at(&self, pointer: u64, write: bool) -> Option<(Segment, bool)> {
         let (covered, stack) = self.registered.get_key_value(&pointer)?;
         let part = stack.0.last()?.part_at(pointer);
         let start = covered.start.max(part.pages.start);
@@ -229,6 +251,7 @@ impl MapState {
             size: covered.end.min(part.pages.end) - start,
             storage: part.storage.clone(),
             pageable: false,
+            check: part.check_before(write),
         };
         Some((segment, part.writable && !stack.is_read_only()))
     }
@@ -236,24 +259,30 @@ impl MapState {
     fn segments(&self, range: &Range<u64>, write: bool) -> Result<Segments> {
         let (mut segments, mut pointer) = (Segments::new(), range.start);
         while pointer < range.end {
-            let (end, storage, pageable) = match self.registered_at(pointer) {
+            let rest = match self.registered_at(pointer, write) {
                 Some((_, false)) if write => return Err(read_only_error(pointer)),
-                Some((segment, _)) => (segment.pointer + segment.size, segment.storage, false),
+                Some((segment, _)) => segment,
                 None => {
                     let next = self.registered.overlapping(pointer..range.end).next();
-                    (
-                        next.map_or(range.end, |(covered, _)| covered.start),
-                        None,
-                        true,
-                    )
+                    Segment {
+                        pointer,
+                        size: next.map_or(range.end, |(covered, _)| covered.start) - pointer,
+                        storage: None,
+                        pageable: true,
+                        check: PageCheck::All,
+                    }
                 }
             };
-            let size = end.min(range.end) - pointer;
+            reserve::check_push(
+                segments.len(),
+                3 * size_of::<Segment>(),
+                "for a range of so many registrations",
+            )?;
+            let size = range.end.min(rest.pointer + rest.size) - pointer;
             segments.push(Segment {
                 pointer,
                 size,
-                storage,
-                pageable,
+                ..rest
             });
             pointer += size;
         }
@@ -261,17 +290,17 @@ impl MapState {
     }
 
     fn change_registered(&mut self, range: &Range<u64>, change: impl Fn(&mut RegistrationStack)) {
-        let covered = self.registered.overlapping(range).map(|(part, stack)| {
-            (
-                part.start.max(range.start)..part.end.min(range.end),
-                stack.clone(),
-            )
-        });
-        let gaps = self
-            .registered
-            .gaps(range)
-            .map(|gap| (gap, RegistrationStack::default()));
-        for (part, mut stack) in covered.chain(gaps).collect::<Vec<_>>() {
+        let mut next = range.start;
+        while next < range.end {
+            let (end, mut stack) = match self.registered.overlapping(next..range.end).next() {
+                Some((part, stack)) if part.start <= next => (part.end, stack.clone()),
+                later => (
+                    later.map_or(range.end, |(part, _)| part.start),
+                    RegistrationStack::default(),
+                ),
+            };
+            let part = next..end.min(range.end);
+            next = part.end;
             change(&mut stack);
             match stack.0.is_empty() {
                 true => self.registered.remove(part),
@@ -285,28 +314,31 @@ impl AddressMap {
     pub fn new() -> Self {
         Self {
             state: ShardedLock::new(Rank::AddressMap, MapState::default()),
-            access_checker: areas::AccessChecker::default(),
         }
     }
 
     pub fn insert(&self, chunk: Arc<Chunk>) {
-        if chunk.is_exclusive() {
-            EXCLUSIVE
-                .write()
-                .insert(chunk.range().start, chunk.range().end);
-        }
+        let listed = ListedChunk {
+            end: chunk.range().end,
+            is_exclusive: chunk.is_exclusive(),
+            storage: Arc::downgrade(&chunk.storage),
+        };
+        ALL_CHUNKS.write().insert(chunk.range().start, listed);
         self.state.write().chunks.insert(chunk.range().start, chunk);
     }
 
     pub fn remove(&self, chunk: &Chunk) {
         self.state.write().chunks.remove(&chunk.range().start);
-        if chunk.is_exclusive() {
-            EXCLUSIVE.write().remove(&chunk.range().start);
-        }
+        ALL_CHUNKS.write().remove(&chunk.range().start);
     }
 
     pub fn chunk_at(&self, pointer: u64) -> Option<Arc<Chunk>> {
         self.state.read().chunk_at(pointer).cloned()
+    }
+
+    /// Whether a pointer is in the device or managed memory of this context or another.
+    pub(super) fn is_of_any_context(&self, pointer: u64) -> bool {
+        check_not_exclusive(&(pointer..pointer.saturating_add(1))).is_err()
     }
 
     /// Whether no part of a chunk is registered read-only.
@@ -314,10 +346,12 @@ impl AddressMap {
         self.state.read().first_read_only(chunk.range()).is_none()
     }
 
-    /// As `MapState::registered_at`, but `None` if a chunk lies in that segment.
+    /// As `MapState::registered_at`, but `None` if that segment needs a check or has a chunk in it.
     pub(super) fn registered_at(&self, pointer: u64) -> Option<(Segment, bool)> {
         let state = self.state.read();
-        let (segment, writable) = state.registered_at(pointer)?;
+        let (segment, writable) = state
+            .registered_at(pointer, true)
+            .filter(|(segment, _)| segment.check == PageCheck::None)?;
         let last = segment.pointer + segment.size - 1;
         let before = state.chunks.range(..=last).next_back();
         before
@@ -369,18 +403,6 @@ impl AddressMap {
         }
     }
 
-    /// As `find`, and it checks that pageable bytes are mapped as the access needs.
-    pub fn resolve(&self, pointer: u64, size: u64, write: bool) -> Result<Lookup> {
-        let found = self.find(pointer, size, write)?;
-        if let Lookup::Foreign(segments) = &found {
-            for segment in segments.iter().filter(|segment| segment.pageable) {
-                self.access_checker
-                    .check_access(&(segment.pointer..segment.pointer + segment.size), write)?;
-            }
-        }
-        Ok(found)
-    }
-
     /// The registrations that hold all of a range, latest first.
     pub fn registrations_over(&self, range: &Range<u64>) -> Vec<Arc<Registration>> {
         let state = self.state.read();
@@ -396,27 +418,25 @@ impl AddressMap {
             .collect()
     }
 
-    /// A pinned registration of the same pages as a range, if one is among the first few that
-    /// overlap them. A new registration can share its imports.
-    pub fn neighbour_of(&self, range: &Range<u64>) -> Option<Arc<Registration>> {
-        const TRIES: usize = 16;
-        let (state, pages) = (self.state.read(), crate::os::pages_of(range));
-        let near = state
-            .registered
-            .overlapping(&pages)
-            .flat_map(|(_, stack)| &stack.0);
-        near.take(TRIES)
-            .find(|registration| registration.pins_exactly(&pages))
-            .cloned()
-    }
-
-    pub fn register(&self, registration: Arc<Registration>) -> Result<()> {
+    pub fn register(&self, mut registration: Registration) -> Result<()> {
         let mut state = self.state.write();
         if state.registrations == VKF_MAX_REGISTRATIONS {
             return Err(out_of_memory!(
                 "the context has {VKF_MAX_REGISTRATIONS} registrations, which is the most (VKF_MAX_REGISTRATIONS)"
             ));
         }
+        /// A stack that grows, or a new one.
+        const BYTES_PER_STACK: usize = 256;
+        let range = registration.range.clone();
+        let stacks = || state.registered.overlapping(&range);
+        reserve::check_room(
+            stacks().count() * BYTES_PER_STACK,
+            "for a registration over so many others",
+        )?;
+        for earlier in stacks().flat_map(|(_, stack)| &stack.0) {
+            registration.overlay(earlier);
+        }
+        let registration = Arc::new(registration);
         state.registrations += 1;
         state.change_registered(&registration.range, |stack| {
             stack.0.push(registration.clone())
@@ -460,8 +480,8 @@ impl AddressMap {
 impl Drop for AddressMap {
     fn drop(&mut self) {
         let state = self.state.read();
-        for chunk in state.chunks.values().filter(|chunk| chunk.is_exclusive()) {
-            EXCLUSIVE.write().remove(&chunk.range().start);
+        for start in state.chunks.keys() {
+            ALL_CHUNKS.write().remove(start);
         }
     }
 }

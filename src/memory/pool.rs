@@ -13,6 +13,8 @@ pub use dry_run::Shortfall;
 
 use slab::{Hole, Holes, Slab};
 
+use crate::reserve;
+
 const MAX_SLAB: u64 = 64 << 20;
 /// Blocks of very different sizes are kept in different slabs, until memory is short.
 const TIERS: [TierSizes; 3] = [
@@ -397,11 +399,18 @@ impl<C, F> Pool<C, F> {
 
     /// Frees a block once `fence` has passed. Until then, only `stream` can have it again.
     pub fn put_after(&mut self, block: Block, fence: F, stream: Option<u64>) {
+        /// The heap's reserve covers the growth of a shorter queue.
+        const LONG: usize = 4096;
         self.count_freed(&block);
-        self.pending
-            .entry(stream)
-            .or_default()
-            .push_back(PendingFree { fence, block });
+        let frees = self.pending.entry(stream).or_default();
+        // A long queue that cannot double is set aside, under an id that no stream has.
+        let full = (frees.len() >= LONG && reserve::try_grow("", || frees.try_reserve(1)).is_err())
+            .then(|| std::mem::take(frees));
+        frees.push_back(PendingFree { fence, block });
+        if let Some(full) = full {
+            self.clock += 1;
+            self.pending.insert(Some(u64::MAX - self.clock), full);
+        }
     }
 
     fn vacate(&mut self, block: Block) {

@@ -38,7 +38,10 @@ pub struct MemoryClass {
     pub device: usize,
     pub kind: MemoryKind,
     pub same_address: bool,
+    /// Only of device memory.
     pub exportable: bool,
+    /// Only of host and managed memory.
+    pub importable: bool,
 }
 
 impl MemoryClass {
@@ -46,11 +49,15 @@ impl MemoryClass {
 
     /// In the order of their indices.
     pub fn all(devices: usize) -> impl Iterator<Item = Self> {
-        (0..devices * Self::PER_DEVICE).map(|index| Self {
-            device: index / Self::PER_DEVICE,
-            kind: MemoryKind::ALL[index / 4 % 4],
-            same_address: index & 2 != 0,
-            exportable: index & 1 != 0,
+        (0..devices * Self::PER_DEVICE).map(|index| {
+            let kind = MemoryKind::ALL[index / 4 % 4];
+            Self {
+                device: index / Self::PER_DEVICE,
+                kind,
+                same_address: index & 2 != 0,
+                exportable: index & 1 != 0 && kind == MemoryKind::Device,
+                importable: index & 1 != 0 && kind != MemoryKind::Device,
+            }
         })
     }
 
@@ -60,12 +67,14 @@ impl MemoryClass {
             kind,
             same_address: false,
             exportable: false,
+            importable: false,
         }
     }
 
     #[inline]
     pub fn index(self) -> usize {
-        let flags = usize::from(self.same_address) * 2 + usize::from(self.exportable);
+        let flags =
+            usize::from(self.same_address) * 2 + usize::from(self.exportable | self.importable);
         self.device * Self::PER_DEVICE + (self.kind as usize - 1) * 4 + flags
     }
 
@@ -122,7 +131,7 @@ impl AllocationRequest {
                 "the alignment {alignment} is not a power of two up to {MAX_ALIGNMENT}"
             ));
         }
-        if flags & !(VKF_ALLOC_SAME_ADDRESS | VKF_ALLOC_EXPORTABLE) != 0 {
+        if flags & !(VKF_ALLOC_SAME_ADDRESS | VKF_ALLOC_EXPORTABLE | VKF_ALLOC_IMPORTABLE) != 0 {
             return Err(invalid!(
                 "the allocation flags {flags:#x} have unknown bits"
             ));
@@ -134,6 +143,13 @@ impl AllocationRequest {
                 kind.name()
             ));
         }
+        let importable = flags & VKF_ALLOC_IMPORTABLE != 0;
+        if importable && !matches!(kind, MemoryKind::Host | MemoryKind::Managed) {
+            return Err(invalid!(
+                "VKF_ALLOC_IMPORTABLE is for host and managed memory, not {} memory",
+                kind.name()
+            ));
+        }
         if size > MAX_SIZE {
             return Err(out_of_memory!("{size} bytes are more than any device has"));
         }
@@ -142,6 +158,7 @@ impl AllocationRequest {
             kind,
             same_address: flags & VKF_ALLOC_SAME_ADDRESS != 0,
             exportable,
+            importable,
         };
         let alignment = alignment.max(DEFAULT_ALIGNMENT);
         Ok(Self {

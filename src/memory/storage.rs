@@ -6,13 +6,15 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Segments;
 use super::budget::BudgetCharge;
+use super::upper_half::UpperHalfClaim;
 use crate::os::mapping::Mapping;
 use crate::vulkan::{Buffer, DeviceView};
 
 /// The addresses of one byte: for the CPU, and for one device.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
-    /// The device in whose own memory it lies. `None` for host memory, and on a unified device.
+    /// The device in whose own memory it lies. `None` for host memory, and if the CPU does the
+    /// device's copies.
     pub owner: Option<u8>,
     /// Its host address, or 0 if the CPU cannot reach it.
     pub cpu: u64,
@@ -64,7 +66,9 @@ pub struct Storage {
     pub key: u64,
     /// By device.
     views: SmallVec<[Option<DeviceView>; 2]>,
-    // Fields drop in this order, and imports must go before the pages under them.
+    // Fields drop in this order. Addresses must be free when the driver can hand them out again,
+    // and imports must go before the pages under them.
+    pub(super) claim: Option<UpperHalfClaim>,
     buffers: Vec<Buffer>,
     /// If it is too large for one buffer: its consecutive parts, each with imports of its own.
     pub(super) parts: Vec<Arc<Storage>>,
@@ -131,6 +135,15 @@ impl Storage {
     }
 }
 
+/// Which pages of a segment a call must check, since touching them could raise a signal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PageCheck {
+    None,
+    /// It is a file's, which may have been cut.
+    Last,
+    All,
+}
+
 /// A run of bytes that are all reached in the same way: within one storage, or only by the CPU.
 #[derive(Clone)]
 pub struct Segment {
@@ -139,6 +152,7 @@ pub struct Segment {
     /// `None` for pageable and staged memory.
     pub storage: Option<Arc<Storage>>,
     pub pageable: bool,
+    pub check: PageCheck,
 }
 
 impl Segment {
@@ -148,6 +162,7 @@ impl Segment {
             size,
             storage: Some(storage.clone()),
             pageable: false,
+            check: PageCheck::None,
         }
     }
 

@@ -8,11 +8,9 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::map_query::{READABLE, SHARED, WRITABLE, query};
-use super::pages_of;
+use super::{pages_of, probe};
 use crate::error::{Result, invalid};
 
-/// Up to this size, faulting a range in is a quicker check than parsing the list of mappings.
-const PROBE_LIMIT: u64 = 4 << 20;
 /// /proc/self is empty once the main thread has ended.
 const MAPS: &str = "/proc/thread-self/maps";
 /// No process maps anything above this.
@@ -23,6 +21,8 @@ const ADDRESS_LIMIT: u64 = 1 << 62;
 pub struct Area {
     pub range: Range<u64>,
     pub writable: bool,
+    /// Whether a file, shared memory or huge pages are behind it, which may lack pages to give.
+    pub has_file: bool,
     pub shared: Option<SharedFile>,
 }
 
@@ -34,6 +34,19 @@ pub struct SharedFile {
     /// Where in the file the area starts.
     pub offset: u64,
     path: String,
+}
+
+impl Area {
+    /// Why drivers would refuse to pin it, if they would.
+    pub fn why_unfit(&self) -> Option<&'static str> {
+        match &self.shared {
+            _ if !self.writable => Some("it is mapped read-only"),
+            Some(file) if !file.is_in_memory() => {
+                Some("it is a shared mapping of a device or of a file on disk")
+            }
+            _ => None,
+        }
+    }
 }
 
 impl SharedFile {
@@ -48,7 +61,7 @@ impl SharedFile {
     }
 
     /// Whether it has no disk or device behind it.
-    pub fn is_in_memory(&self) -> bool {
+    fn is_in_memory(&self) -> bool {
         const NAMELESS: [&str; 6] = [
             "/dev/shm/",
             "/memfd:",
@@ -61,27 +74,24 @@ impl SharedFile {
             return true;
         }
         let folder = self.path.rsplit_once('/').map(|(folder, _)| folder);
-        let Some(Ok(folder)) = folder.filter(|folder| *folder != "/dev").map(CString::new) else {
+        let Some(Ok(name)) = folder.map(CString::new) else {
             return false;
         };
+        // /dev is a tmpfs too, but its files are devices, such as the GPU itself.
+        let is_device = self.path.starts_with("/dev/");
         // SAFETY: the path is a C string, and the result is plain data.
         unsafe {
             let mut system: libc::statfs = std::mem::zeroed();
-            libc::statfs(folder.as_ptr(), &mut system) == 0
-                && [libc::TMPFS_MAGIC, libc::HUGETLBFS_MAGIC].contains(&system.f_type)
+            libc::statfs(name.as_ptr(), &mut system) == 0
+                && (system.f_type == libc::HUGETLBFS_MAGIC
+                    || (system.f_type == libc::TMPFS_MAGIC && !is_device))
         }
     }
 }
 
-/// Faults the pages of a range in, as reads or writes would. False if it cannot.
-pub fn populate(range: &Range<u64>, write: bool) -> bool {
-    let pages = pages_of(range);
-    let advice = match write {
-        true => libc::MADV_POPULATE_WRITE,
-        false => libc::MADV_POPULATE_READ,
-    };
-    // SAFETY: this advice changes no contents, and the kernel checks the range.
-    unsafe { libc::madvise(pages.start as _, (pages.end - pages.start) as usize, advice) == 0 }
+/// Whether an address is in the half that the kernel keeps for itself, and so is no host pointer.
+pub fn is_in_upper_half(address: u64) -> bool {
+    address >= 1 << 63
 }
 
 /// The range of `size` bytes at `start`, if a process could map it.
@@ -93,77 +103,81 @@ pub fn user_range(start: u64, size: u64) -> Result<Range<u64>> {
     }
 }
 
-/// Checks that pageable ranges are mapped before they are touched. It keeps the list of mappings
-/// open, since opening that takes far longer than a query.
+/// The process's list of mappings, where the kernel answers questions about single ones. It is kept
+/// open, since opening it takes far longer than a query.
 #[derive(Default)]
-pub struct AccessChecker(OnceLock<Option<File>>);
+pub struct MapQueries(OnceLock<Option<File>>);
 
-impl AccessChecker {
-    /// Checks that touching a `user_range` will not fault.
-    pub fn check_access(&self, range: &Range<u64>, write: bool) -> Result<()> {
-        let open = || {
-            File::open(MAPS)
-                .ok()
-                .filter(|maps| query(maps, MAPS.as_ptr() as u64, 0, &mut []).is_ok())
+impl MapQueries {
+    fn file(&self) -> Option<&File> {
+        if self.0.get().is_none() {
+            // Without a descriptor to spare, a later call tries again.
+            let maps = File::open(MAPS).ok()?;
+            let answers = query(&maps, MAPS.as_ptr() as u64, 0, &mut []).is_ok();
+            self.0.get_or_init(|| answers.then_some(maps));
+        }
+        self.0.get()?.as_ref()
+    }
+
+    pub fn are_answered(&self) -> bool {
+        self.file().is_some()
+    }
+
+    /// Whether only probing can tell that a `user_range` is safe to touch. It may refuse the range.
+    pub fn needs_probe(&self, range: &Range<u64>, write: bool) -> Result<bool> {
+        let Some(maps) = self.file() else {
+            return Ok(true);
         };
-        let is_fine = match self.0.get_or_init(open) {
-            Some(maps) => allows(
-                maps,
-                range,
-                if write { READABLE | WRITABLE } else { READABLE },
-            ),
-            None => range.end - range.start <= PROBE_LIMIT && populate(range, write),
-        };
-        if is_fine {
-            Ok(())
-        } else {
-            check_areas(range, write)
+        let access = if write { READABLE | WRITABLE } else { READABLE };
+        let (mut next, mut has_file) = (range.start, false);
+        while next < range.end {
+            let Ok(found) = query(maps, next, access, &mut []) else {
+                return self.check_protection(range, write).map(|()| true);
+            };
+            (next, has_file) = (found.end, has_file || found.has_file());
+        }
+        Ok(has_file)
+    }
+
+    /// Checks that a `user_range` is mapped for an access, and if not names the cause. It is as
+    /// slow as `areas`.
+    pub fn check_protection(&self, range: &Range<u64>, write: bool) -> Result<()> {
+        match self
+            .areas(range)?
+            .iter()
+            .find(|area| write && !area.writable)
+        {
+            Some(area) => Err(invalid!(
+                "the memory at {:#x} is mapped read-only",
+                area.range.start.max(range.start)
+            )),
+            None => Ok(()),
         }
     }
-}
 
-fn allows(maps: &File, range: &Range<u64>, access: u64) -> bool {
-    let ends = std::iter::successors(Some(range.start), |&next| {
-        (next < range.end)
-            .then(|| query(maps, next, access, &mut []).ok())?
-            .map(|found| found.end)
-    });
-    ends.last().is_some_and(|end| end >= range.end)
-}
-
-/// The slow check, which names the cause.
-fn check_areas(range: &Range<u64>, write: bool) -> Result<()> {
-    match areas(range)?.iter().find(|area| write && !area.writable) {
-        Some(area) => Err(invalid!(
-            "the memory at {:#x} is mapped read-only",
-            area.range.start.max(range.start)
-        )),
-        None => Ok(()),
-    }
-}
-
-/// The areas that hold a `user_range`, in order, or an error if a part of it cannot be read.
-pub fn areas(range: &Range<u64>) -> Result<Vec<Area>> {
-    let pages = pages_of(range);
-    let found = match File::open(MAPS) {
-        Ok(file) => query_all(&file, &pages).unwrap_or_else(|| {
-            cover(
+    /// The areas that hold a `user_range`, in order, or an error if a part of it cannot be read.
+    /// Where queries are not answered, it reads the list of mappings up to that range.
+    pub fn areas(&self, range: &Range<u64>) -> Result<Vec<Area>> {
+        let pages = pages_of(range);
+        let queried = self.file().and_then(|maps| query_all(maps, &pages));
+        let found = queried.unwrap_or_else(|| match File::open(MAPS) {
+            Ok(file) => cover(
                 &pages,
-                BufReader::new(&file)
+                BufReader::new(file)
                     .split(b'\n')
                     .map_while(|line| line.ok()),
-            )
-        }),
-        Err(_) => probe(&pages),
-    };
-    match found.last().map_or(pages.start, |area| area.range.end) {
-        end if end == pages.end => Ok(found),
-        end => Err(invalid!(
-            "the {} bytes at {:#x} are not all mapped and readable: {:#x} is not",
-            range.end - range.start,
-            range.start,
-            end.max(range.start)
-        )),
+            ),
+            Err(_) => guess(&pages),
+        });
+        match found.last().map_or(pages.start, |area| area.range.end) {
+            end if end == pages.end => Ok(found),
+            end => Err(invalid!(
+                "the {} bytes at {:#x} are not all mapped and readable: {:#x} is not",
+                range.end - range.start,
+                range.start,
+                end.max(range.start)
+            )),
+        }
     }
 }
 
@@ -189,6 +203,7 @@ fn query_all(maps: &File, pages: &Range<u64>) -> Option<Vec<Area>> {
         found.push(Area {
             range,
             writable: query.flags & WRITABLE != 0,
+            has_file: query.has_file(),
             shared,
         });
     }
@@ -196,10 +211,12 @@ fn query_all(maps: &File, pages: &Range<u64>) -> Option<Vec<Area>> {
 }
 
 /// Stands in for the list of mappings where /proc is missing or no descriptor is left.
-fn probe(pages: &Range<u64>) -> Vec<Area> {
-    let area = populate(pages, false).then(|| Area {
+fn guess(pages: &Range<u64>) -> Vec<Area> {
+    let allows = |write| probe::first_fault(pages, write).is_none();
+    let area = (probe::is_mapped(pages) && allows(false)).then(|| Area {
         range: pages.clone(),
-        writable: populate(pages, true),
+        writable: allows(true),
+        has_file: true,
         shared: None,
     });
     area.into_iter().collect()
@@ -258,6 +275,7 @@ fn parse_area(range: Range<u64>, skipped: u64, fields: &str) -> Option<Area> {
     Some(Area {
         range,
         writable: permissions.contains('w'),
+        has_file: inode != 0 || shared.is_some(),
         shared,
     })
 }
@@ -304,6 +322,7 @@ mod tests {
         let expected = Area {
             range: start..hole,
             writable: true,
+            has_file: false,
             shared: None,
         };
         assert_eq!(list(&maps, &(start..hole + page)), [expected]);
@@ -315,6 +334,7 @@ mod tests {
             Area {
                 range,
                 writable: true,
+                has_file: true,
                 shared: Some(file),
             },
         ] = &list(&maps, &second)[..]
@@ -346,6 +366,17 @@ mod tests {
             assert_eq!(queried, parse_list(maps, pages));
             queried
         });
+    }
+
+    #[test]
+    fn a_file_in_any_folder_of_devices_is_not_memory() {
+        // "/dev/." stands for a folder such as /dev/dri, which a machine may lack.
+        for path in ["/dev/nvidia0", "/dev/./renderD128"] {
+            assert!(
+                !SharedFile::new([0, 5], 1, 0, path).is_in_memory(),
+                "{path}"
+            );
+        }
     }
 
     #[test]

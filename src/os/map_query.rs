@@ -30,6 +30,13 @@ pub(super) struct Query {
     build_id: u64,
 }
 
+impl Query {
+    /// The first System V segment has inode 0.
+    pub fn has_file(&self) -> bool {
+        self.inode != 0 || self.flags & SHARED != 0
+    }
+}
+
 /// The mapping at `address`, or `NotFound` unless there is one with all these flags.
 pub(super) fn query(
     maps: &File,

@@ -41,7 +41,9 @@ impl SharedMemory {
         }
         // SAFETY: the descriptor is new, and nothing else owns it.
         let file = unsafe { File::from_raw_fd(fd) };
-        file.set_len(size).map_err(failed)?;
+        super::check_file_size(size)
+            .and_then(|()| file.set_len(size))
+            .map_err(failed)?;
         Ok(Self(file))
     }
 }

@@ -1,10 +1,15 @@
 //! Linux: the only code that names libc.
 
 pub mod areas;
+mod at_load;
 pub mod bytes;
+mod cpus;
 mod map_query;
 pub mod mapping;
+pub mod probe;
 pub mod process;
+pub mod python;
+pub mod thread;
 
 pub fn page_size() -> u64 {
     // SAFETY: sysconf has no preconditions.
@@ -15,4 +20,18 @@ pub fn page_size() -> u64 {
 pub fn pages_of(range: &std::ops::Range<u64>) -> std::ops::Range<u64> {
     let page = page_size();
     range.start / page * page..range.end.next_multiple_of(page)
+}
+
+/// Fails if a file may not grow to this size. Trying would raise `SIGXFSZ`.
+pub fn check_file_size(size: u64) -> std::io::Result<()> {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: 0,
+    };
+    // SAFETY: the output is live.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    match size <= limit.rlim_cur {
+        true => Ok(()),
+        false => Err(std::io::Error::from_raw_os_error(libc::EFBIG)),
+    }
 }

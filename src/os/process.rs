@@ -1,7 +1,11 @@
-//! Threads, forks and exit.
+//! Forks and exit.
 
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::at_load::AT_LOAD;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -32,35 +36,60 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Starts a thread that takes none of the host's asynchronous signals.
-#[cfg(not(all(test, feature = "shuttle")))]
-pub fn spawn(
-    name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> crate::error::Result<std::thread::JoinHandle<()>> {
-    /// What C programs expect, since their callbacks run here.
-    const STACK_SIZE: usize = 8 << 20;
-    const FAULTS: [i32; 6] = [
-        libc::SIGSEGV,
-        libc::SIGBUS,
-        libc::SIGFPE,
-        libc::SIGILL,
-        libc::SIGTRAP,
-        libc::SIGSYS,
-    ];
-    // SAFETY: both sets are plain data, filled before they are read.
-    let previous = unsafe {
-        let (mut blocked, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut blocked);
-        for signal in FAULTS {
-            libc::sigdelset(&mut blocked, signal);
+/// Whether this thread is running exit handlers, which only its stack can tell. It is slow.
+pub fn is_inside_exit() -> bool {
+    /// `_URC_NO_REASON` and `_URC_NORMAL_STOP`.
+    const GO_ON: c_int = 0;
+    const STOP: c_int = 4;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(
+            visit: unsafe extern "C" fn(*mut c_void, &mut bool) -> c_int,
+            is_found: &mut bool,
+        ) -> c_int;
+        fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+    }
+    unsafe extern "C" fn visit(frame: *mut c_void, is_found: &mut bool) -> c_int {
+        // SAFETY: the unwinder passes a frame.
+        let function = unsafe { _Unwind_GetRegionStart(frame) };
+        *is_found = AT_LOAD
+            .get()
+            .is_some_and(|at_load| at_load.exit == function && function != 0);
+        if *is_found { STOP } else { GO_ON }
+    }
+    let mut is_found = false;
+    // The bottom of a fibre's stack can crash the unwinder.
+    if is_on_own_stack((&raw const is_found).addr()) {
+        // SAFETY: it only reads the stack.
+        unsafe { _Unwind_Backtrace(visit, &mut is_found) };
+    }
+    is_found
+}
+
+/// Whether an address is on the thread's stack, or on the one for its signal handlers.
+fn is_on_own_stack(address: usize) -> bool {
+    thread_local! {
+        /// Its start and size. For the main thread, finding them reads the list of mappings.
+        static STACK: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+    }
+    // SAFETY: both results are plain data, read only once they are filled.
+    unsafe {
+        let mut for_signals: libc::stack_t = std::mem::zeroed();
+        if libc::sigaltstack(std::ptr::null(), &mut for_signals) == 0
+            && for_signals.ss_flags & libc::SS_ONSTACK != 0
+        {
+            return true;
         }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut previous);
-        previous
-    };
-    let builder = std::thread::Builder::new().name(name.into());
-    let thread = builder.stack_size(STACK_SIZE).spawn(body);
-    // SAFETY: `previous` is the mask that this thread had.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
-    thread.map_err(|error| crate::error::out_of_memory!("cannot start a thread: {error}"))
+        let mut attributes = std::mem::zeroed();
+        if STACK.get().is_none()
+            && libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0
+        {
+            let (mut start, mut size) = (std::ptr::null_mut(), 0);
+            libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+            libc::pthread_attr_destroy(&mut attributes);
+            STACK.set(Some((start.addr(), size)));
+        }
+    }
+    STACK
+        .get()
+        .is_some_and(|(start, size)| address.wrapping_sub(start) < size)
 }

@@ -96,6 +96,7 @@ impl Submitter {
                 compute,
                 engines,
                 has_shaders: on_device.has_shaders(),
+                max_job_bytes: on_device.device.adapter.traits.max_job_bytes,
             }
         })
     }

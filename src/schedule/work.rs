@@ -32,15 +32,18 @@ pub struct NativeCommands {
 }
 
 impl NativeCommands {
-    /// Lends `record` a `VkCommandBuffer` for a compute queue, between two full barriers.
-    pub fn record(device: &Arc<Device>, record: impl FnOnce(*mut c_void)) -> Result<Self> {
+    /// Also gives the `VkCommandBuffer` for the caller to record into: one for a compute queue,
+    /// between two full barriers.
+    pub fn begin(device: &Arc<Device>) -> Result<(Self, *mut c_void)> {
         let mut commands = CommandBuffer::new(device, true)?;
         commands.begin()?;
-        commands.lend(record);
+        let (raw, device) = (commands.lend(), device.position);
+        Ok((Self { device, commands }, raw))
+    }
+
+    pub fn end(&mut self) -> Result<()> {
         // SAFETY: there is no flag.
-        unsafe { commands.end(None) }?;
-        let device = device.position;
-        Ok(Self { device, commands })
+        unsafe { self.commands.end(None) }
     }
 }
 

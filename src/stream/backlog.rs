@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use vkferry_abi::VKF_MAX_STREAMS;
+
 use super::StreamPoint;
 use super::callback::Callback;
 use super::captures::Captures;
 use super::task::{HostFunction, HostWork};
-use crate::error::{Result, out_of_memory};
+use crate::error::Result;
+use crate::reserve;
 use crate::schedule::Work;
 use crate::schedule::planner::Boundary;
 use crate::transfer::route::Route;
@@ -92,6 +95,24 @@ impl Backlog {
         self.entries.is_empty()
     }
 
+    /// Lets the next pushes do without the heap's reserve, or else with little of it: a long queue
+    /// keeps room for the most waits that one call pushes.
+    #[inline]
+    pub fn make_room(&mut self) -> Result<()> {
+        const PURPOSE: &str = "to enqueue more work";
+        #[inline]
+        fn grow<T>(queue: &mut VecDeque<T>) -> Result<()> {
+            let wanted = (queue.len() / 4).min(VKF_MAX_STREAMS as usize);
+            match queue.capacity() - queue.len() < wanted {
+                true => reserve::try_grow(PURPOSE, || queue.try_reserve(wanted)),
+                false => Ok(()),
+            }
+        }
+        reserve::check(PURPOSE)?;
+        grow(&mut self.entries)?;
+        grow(&mut self.blockers)
+    }
+
     fn push(&mut self, operation: Operation) {
         self.last += 1;
         self.entries.push_back(BacklogEntry {
@@ -158,11 +179,7 @@ impl Backlog {
                 copy => Operation::Host(HostWork::Copy(Box::new(copy))),
             },
         };
-        // Captures can use memory up, and the backlog's growth may be the first to find none.
-        self.entries.try_reserve(1).map_err(|_| {
-            let size = op.volume().bytes();
-            out_of_memory!("no memory is left to enqueue a copy or set of {size} bytes")
-        })?;
+        self.make_room()?;
         self.push(operation);
         self.traffic.count(op, route);
         Ok(())

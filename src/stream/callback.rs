@@ -1,6 +1,5 @@
 //! Stream callbacks: enqueueing one, what it may not do, and which work one holds up.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,17 +7,13 @@ use vkferry_abi::VkfStatus;
 
 use super::{Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::error::{Result, failure};
-use crate::sync;
+use crate::thread_state::Running;
 
 /// The caller's function, which is given the stream's status.
 pub type Callback = Box<dyn FnOnce(VkfStatus) + Send>;
 
-sync::thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
-
 pub fn is_in_callback() -> bool {
-    IN_CALLBACK.with(Cell::get)
+    Running::now().is_in_callback()
 }
 
 pub fn forbid_in_callback(action: &str) -> Result<()> {
@@ -29,12 +24,6 @@ pub fn forbid_in_callback(action: &str) -> Result<()> {
         )),
         false => Ok(()),
     }
-}
-
-pub(super) fn run(callback: Callback, status: VkfStatus) {
-    IN_CALLBACK.with(|flag| flag.set(true));
-    callback(status);
-    IN_CALLBACK.with(|flag| flag.set(false));
 }
 
 impl Stream {
@@ -51,9 +40,8 @@ impl Stream {
 }
 
 /// Finds out whether points are *held*: behind a callback that has not returned, on their own
-/// stream or on one that they wait for. A callback may block for ever, so making room for memory,
-/// `VKFERRY_SYNC` and exit must not hang on a held point. It locks streams, and remembers its
-/// answers.
+/// stream or on one that they wait for. A callback may block for ever, so making room for memory
+/// and `VKFERRY_SYNC` must not hang on a held point. It locks streams, and remembers its answers.
 #[derive(Default)]
 pub struct CallbackCheck {
     /// By stream, the latest number that is known not to be held.

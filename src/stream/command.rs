@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::{EnqueueGuard, EnqueueOptions, WaitUntil, forbid_in_callback};
 use crate::error::{Result, invalid};
-use crate::memory::{AddressMap, Allocation, Lookup, Segment, Segments};
+use crate::memory::{AccessChecker, AddressMap, Allocation, Lookup, PageCheck, Segment, Segments};
 use crate::transfer::route::SMALL;
 use crate::transfer::shape::{Pattern, Pitched, Volume};
 use crate::transfer::{CopyOp, CopySource, Endpoint};
@@ -86,7 +86,8 @@ impl Command {
         Some((self.dst.pointer, src.pointer, self.volume.width))
     }
 
-    /// Looks both sides up, and checks them. `None` if there is nothing to do.
+    /// Looks both sides up; `ResolvedCommand::check_access` does the rest of the checks. `None` if
+    /// there is nothing to do.
     pub fn resolve(&self, map: &AddressMap) -> Result<Option<ResolvedCommand>> {
         let Self {
             mut dst,
@@ -131,7 +132,7 @@ impl Command {
 impl ResolvedSide {
     fn resolve(map: &AddressMap, at: Pitched, volume: Volume, write: bool) -> Result<Self> {
         let size = volume.extent(at.pitch);
-        let (segments, allocation) = match map.resolve(at.pointer, size, write)? {
+        let (segments, allocation) = match map.find(at.pointer, size, write)? {
             Lookup::Allocated(found) => (
                 smallvec![Segment::within(&found.chunk.storage, at.pointer, size)],
                 Some(found),
@@ -158,6 +159,9 @@ impl ResolvedSide {
             size: segments.iter().map(|segment| segment.size).sum(),
             storage: None,
             pageable: segments.iter().any(|segment| segment.pageable),
+            check: segments
+                .iter()
+                .fold(PageCheck::None, |most, segment| most.max(segment.check)),
         }]
     }
 
@@ -172,6 +176,26 @@ impl ResolvedSide {
         self.segments[0].owner().map(usize::from)
     }
 
+    fn check_access(&self, checker: &AccessChecker, volume: Volume, write: bool) -> Result<()> {
+        for segment in self
+            .segments
+            .iter()
+            .filter(|segment| segment.check != PageCheck::None)
+        {
+            let mut range = segment.pointer..segment.pointer + segment.size;
+            if segment.check == PageCheck::Last {
+                range.start = range.end - 1;
+            }
+            if volume.is_linear() || segment.check == PageCheck::Last {
+                checker.check(&range, std::iter::once(range.clone()), write)?;
+            } else {
+                let rows = volume.rows(self.at.pitch).map(|row| range.start + row);
+                checker.check(&range, rows.map(|row| row..row + volume.width), write)?;
+            }
+        }
+        Ok(())
+    }
+
     fn has_pageable(&self) -> bool {
         self.segments.iter().any(|segment| segment.pageable)
     }
@@ -180,6 +204,24 @@ impl ResolvedSide {
 impl ResolvedCommand {
     pub fn sides(&self) -> impl Iterator<Item = &ResolvedSide> {
         std::iter::once(&self.dst).chain(&self.src)
+    }
+
+    /// Checks that touching the caller's own memory will raise no signal.
+    pub fn check_access(&self, checker: &AccessChecker) -> Result<()> {
+        (self.dst.check_access(checker, self.volume, true))
+            .map_err(|error| error.about("the destination"))?;
+        let src = self
+            .src
+            .as_ref()
+            .map_or(Ok(()), |src| src.check_access(checker, self.volume, false));
+        src.map_err(|error| error.about("the source"))
+    }
+
+    /// Whether `check_access` may fault in many pages.
+    pub fn has_long_check(&self) -> bool {
+        const MANY: u64 = 1 << 20;
+        let mut segments = self.sides().flat_map(|side| &side.segments);
+        segments.any(|segment| segment.check == PageCheck::All && segment.size > MANY)
     }
 
     pub fn has_managed(&self) -> bool {
@@ -227,8 +269,8 @@ impl ResolvedCommand {
     /// Enqueues an op for each part that lies in one segment on both sides.
     ///
     /// # Safety
-    /// It was resolved while `guard` was held. A managed side has a recorded use, and the call
-    /// waits as long as `wait_until` says. `crate::invariants` tells why that is enough.
+    /// It was resolved while `guard` was held, and checked. A managed side has a recorded use, and
+    /// the call waits as long as `wait_until` says. `crate::invariants` tells why that is enough.
     pub unsafe fn push(&self, guard: &mut EnqueueGuard, options: EnqueueOptions) -> Result<()> {
         let before = guard.last();
         // SAFETY: by this function's contract.

@@ -11,6 +11,8 @@ use super::task::HostFunction;
 use super::{EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::error::{Result, failure};
 use crate::memory::{AddressMap, LookupCache, Place};
+use crate::os::thread::Uncancellable;
+use crate::reserve;
 use crate::schedule::Work;
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::Acquire;
@@ -59,16 +61,17 @@ pub enum WaitUntil {
 
 impl Stream {
     /// Locks the stream for a new operation. It waits for room if the stream is full, and fails if
-    /// the context is lost.
+    /// the context is lost or the process has no memory for more.
     #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<EnqueueGuard<'_>> {
         self.resources.check()?;
-        let guard = self.lock()?;
-        if guard.pending() < VKF_MAX_PENDING.into() {
-            return Ok(guard);
+        let mut guard = self.lock()?;
+        if guard.pending() >= VKF_MAX_PENDING.into() {
+            drop(guard);
+            guard = self.enter_when_there_is_room()?;
         }
-        drop(guard);
-        self.enter_when_there_is_room()
+        guard.state.backlog.make_room()?;
+        Ok(guard)
     }
 
     /// As `enter`, if the stream has room, nothing is wrong, and the call needs no `end_call`.
@@ -79,7 +82,7 @@ impl Stream {
             state: self.state.lock(),
         };
         self.answer_epochs(&guard.state);
-        let has_room = guard.pending() < VKF_MAX_PENDING.into();
+        let has_room = guard.pending() < VKF_MAX_PENDING.into() && !reserve::is_short();
         let is_open = !guard.state.is_closed && !self.resources.health.is_lost();
         (has_room && is_open && !self.is_synchronous).then_some(guard)
     }
@@ -207,6 +210,7 @@ impl EnqueueGuard<'_> {
         size: u64,
         options: EnqueueOptions,
     ) -> Result<bool> {
+        let _uncancellable = Uncancellable::new();
         // SAFETY: by this function's contract.
         let op = unsafe { CopyOp::linear(dst, src, size) };
         self.run_or_push(&op, options).map(|()| true)

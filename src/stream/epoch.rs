@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::{CallbackCheck, EnqueueState, Stream, StreamPoint, TimelinePoint, WaitSet};
 use crate::invariants::Rank;
+use crate::reserve;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -89,6 +90,13 @@ impl Epochs {
     pub(super) fn end(&self, streams: &[Arc<Stream>]) -> Option<u64> {
         let (mut queue, mut points) = (self.0.lock(), Vec::new());
         queue.update();
+        // Without memory for a longer queue, the latest epoch goes on.
+        let pending = &mut queue.pending;
+        let goes_on =
+            !pending.is_empty() && reserve::try_grow("", || pending.try_reserve(1)).is_err();
+        if goes_on {
+            points.extend(pending.pop_back().into_iter().flatten());
+        }
         let (number, asked_before) = (queue.next_number(), queue.asked.len());
         for stream in streams {
             let Some(mut state) = stream.state.try_lock_for(LOCK_TIME) else {
@@ -101,10 +109,13 @@ impl Epochs {
             };
             let last = state.backlog.last;
             if std::mem::replace(&mut state.in_epochs, last) < last && !stream.is_known_done(last) {
+                if goes_on {
+                    points.retain(|point: &StreamPoint| point.stream.id != stream.id);
+                }
                 points.push(StreamPoint::new(stream, last));
             }
         }
-        if !points.is_empty() || queue.asked.len() > asked_before {
+        if goes_on || !points.is_empty() || queue.asked.len() > asked_before {
             queue.pending.push_back(points);
         }
         (!queue.pending.is_empty()).then(|| queue.next_number() - 1)

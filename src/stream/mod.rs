@@ -26,6 +26,7 @@ pub use callback::{CallbackCheck, forbid_in_callback, is_in_callback};
 pub use command::{Command, ResolvedCommand, ResolvedSide};
 pub use enqueue::{EnqueueGuard, EnqueueOptions, WaitUntil};
 pub use event::Event;
+pub use progress::ON_LONG_WAIT;
 pub use registry::Streams;
 pub use task::HostFunction;
 pub use wait_set::{StreamPoint, TimelinePoint, WaitSet};
@@ -74,6 +75,8 @@ pub struct Stream {
     done: AtomicU64,
     /// Its last operation when it answered the latest free that found it locked; see `epoch`.
     epoch_end: AtomicU64,
+    /// The last operation that exit waits for, or `u64::MAX` while that is not known.
+    drain_end: AtomicU64,
 }
 
 /// What enqueueing changes, and `EnqueueGuard` locks.
@@ -113,6 +116,7 @@ impl Stream {
             burst_end: CacheAligned(AtomicU64::new(0)),
             done: AtomicU64::new(0),
             epoch_end: AtomicU64::new(0),
+            drain_end: AtomicU64::new(0),
         })
     }
 

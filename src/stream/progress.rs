@@ -3,16 +3,26 @@
 //! A caller that waits makes the scheduler's passes itself, and runs the copies that it waits for,
 //! which saves waking a thread and being woken. It spins, then naps, then sleeps.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::Stream;
 use super::scheduler::PassKind;
 use super::task::Task;
+use super::{CallbackCheck, Stream, StreamPoint};
 use crate::error::Result;
 use crate::health::{NAP, NAP_TIME, SPIN_TIME, WATCH_INTERVAL};
 use crate::sync;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::thread_state::Running;
+
+/// Called once in each wait that lasts `LONG_WAIT`, with whether a callback holds it up. If the
+/// wait is in an exit handler, it may halt the context, which ends the wait.
+pub static ON_LONG_WAIT: OnceLock<fn(bool)> = OnceLock::new();
+const LONG_WAIT: Duration = Duration::from_millis(100);
+
+fn report_long_wait(is_held: bool) {
+    ON_LONG_WAIT.get().inspect(|hook| hook(is_held));
+}
 
 /// One caller's wait for an operation.
 struct StreamWait<'a> {
@@ -52,13 +62,13 @@ impl Stream {
         self.resources.check().map(|()| is_done)
     }
 
-    pub(super) fn wait(&self, number: u64) -> Result<()> {
+    pub(super) fn wait(self: &Arc<Self>, number: u64) -> Result<()> {
         self.await_number(number, None, true).map(drop)
     }
 
     /// Waits until an operation is done, or gives false at the deadline.
     pub(super) fn await_number(
-        &self,
+        self: &Arc<Self>,
         number: u64,
         deadline: Option<Instant>,
         runs_tasks: bool,
@@ -70,7 +80,7 @@ impl Stream {
         };
         // A software device needs the CPU that polling would take.
         let polls = || !self.resources.factory.has_software_device();
-        let mut progress = None;
+        let (mut progress, mut start, mut is_long) = (None, None, false);
         self.burst_end.store(0, Relaxed);
         loop {
             let done = self.done.load(Acquire);
@@ -84,6 +94,13 @@ impl Stream {
             });
             if left.is_zero() {
                 return self.query(number);
+            }
+            if now - *start.get_or_insert(now) >= LONG_WAIT
+                && !std::mem::replace(&mut is_long, true)
+            {
+                report_long_wait(
+                    !CallbackCheck::default().is_unheld(&StreamPoint::new(self, number)),
+                );
             }
             let (_, since) = *progress.insert(
                 progress
@@ -104,7 +121,11 @@ impl Stream {
     /// After a loss, waits until every callback so far has run.
     pub(super) fn await_callbacks(&self) {
         let is_pending = || self.state.lock().backlog.has_callbacks();
+        let mut held_at = Some(Instant::now() + LONG_WAIT);
         while is_pending() && !self.resources.health.is_halted() {
+            if held_at.take_if(|at| Instant::now() >= *at).is_some() {
+                report_long_wait(true);
+            }
             self.scheduler.poll();
             drop(self.wake_waiters.nap(
                 &self.awaited,
@@ -171,14 +192,15 @@ impl StreamWait<'_> {
             .try_lock()
             .and_then(|guard| guard.next_to_finish(stream, self.number))
         {
-            Some(_) if naps => std::thread::sleep(NAP.min(time)),
+            Some(_) if naps => Running::asleep(|| std::thread::sleep(NAP.min(time))),
             // A failure has lost the context, which the caller sees next.
-            Some(sync_point) => drop(sync_point.wait_for(time)),
+            Some(sync_point) => drop(Running::asleep(|| sync_point.wait_for(time))),
             None => {
+                stream.scheduler.threads.retry_starting();
                 let mut awaited = stream.awaited.lock();
                 if !stream.is_known_done(self.number) && !stream.resources.health.is_lost() {
                     *awaited = Some(awaited.map_or(self.number, |other| other.min(self.number)));
-                    drop(stream.wake_waiters.wait_for(awaited, time));
+                    Running::asleep(|| drop(stream.wake_waiters.wait_for(awaited, time)));
                 }
             }
         }

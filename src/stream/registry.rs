@@ -2,17 +2,19 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use vkferry_abi::VKF_MAX_STREAMS;
 
 use super::backlog::TrafficStats;
 use super::epoch::Epochs;
 use super::scheduler::Scheduler;
-use super::{CallbackCheck, EnqueueState, Stream, StreamKind, StreamPoint, WaitSet};
+use super::{EnqueueState, Stream, StreamKind, StreamPoint, WaitSet};
 use crate::error::{Result, failure, out_of_memory};
 use crate::invariants::Rank;
-use crate::sync::{Mutex, RwLock};
+use crate::reserve;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::{self, Mutex, RwLock};
 use crate::transfer::ContextResources;
 
 /// The list is swept once its length over this number of streams have been made or destroyed.
@@ -61,6 +63,7 @@ impl Streams {
     }
 
     pub fn create(&self, device: usize, kind: StreamKind) -> Result<Arc<Stream>> {
+        reserve::check("for another stream")?;
         let mut list = self.list.write();
         if list.is_closed {
             return Err(failure!(
@@ -194,16 +197,26 @@ impl Streams {
         }
     }
 
-    /// Waits for pending work until `deadline`, and tells whether it is done. Callbacks may block
-    /// for ever, so what they hold up gets only until `held_deadline`.
-    pub fn drain_until(&self, held_deadline: Instant, deadline: Instant) -> bool {
-        let work = self.pending_work();
-        for point in work.iter() {
-            let _ = point.wait_passively(Some(held_deadline));
-            let unheld = CallbackCheck::default().last_unheld(point);
-            let _ = unheld.wait_passively(Some(deadline));
-        }
-        work.is_known_done()
+    /// Waits for the work so far until `deadline`, and tells whether it is done. Callbacks may
+    /// block for ever, so it gives up once they alone have been running for `patience` since
+    /// `start`. It blocks on no lock, allocates nothing, and leaves all work to the scheduler's
+    /// threads.
+    pub fn drain_until(&self, start: Instant, deadline: Instant, patience: Duration) -> bool {
+        let mut is_first = true;
+        let outcome = sync::retry_until(deadline, || {
+            let list = self.list.try_read()?;
+            if std::mem::take(&mut is_first) {
+                (list.entries.iter()).for_each(|stream| stream.drain_end.store(u64::MAX, Relaxed));
+            }
+            let busy = list.entries.iter().filter(|stream| !stream.is_drained());
+            if busy.count() == 0 {
+                return Some(true);
+            }
+            let is_lost = self.scheduler.resources.health.is_lost();
+            let held = || self.scheduler.try_lock()?.time_held(&list.entries);
+            (is_lost || (start.elapsed() >= patience && held() >= Some(patience))).then_some(false)
+        });
+        outcome == Some(true)
     }
 
     /// Refuses new work, waits for the old, and ends every thread.
@@ -226,6 +239,19 @@ impl Drop for Streams {
             let backlog = std::mem::take(&mut stream.state.lock().backlog);
             drop(backlog);
         }
+    }
+}
+
+impl Stream {
+    /// Whether the work is done that the stream had when `drain_until` first got its lock.
+    fn is_drained(&self) -> bool {
+        const LOCK_TIME: Duration = Duration::from_micros(20);
+        if self.drain_end.load(Relaxed) == u64::MAX
+            && let Some(state) = self.state.try_lock_for(LOCK_TIME)
+        {
+            self.drain_end.store(state.backlog.last, Relaxed);
+        }
+        self.is_known_done(self.drain_end.load(Relaxed))
     }
 }
 

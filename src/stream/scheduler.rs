@@ -15,6 +15,7 @@ use super::threads::Threads;
 use super::{Stream, TimelinePoint};
 use crate::error::{Result, contain};
 use crate::invariants::Rank;
+use crate::reserve;
 use crate::schedule::planner::{Action, Planner, Step};
 use crate::schedule::{Submitter, Work};
 use crate::sync::atomic::AtomicU32;
@@ -24,7 +25,7 @@ use crate::transfer::ContextResources;
 use crate::transfer::demand::Nanos;
 use crate::vulkan::SyncPoint;
 
-/// How many steps of a stream the planner gets at once.
+/// How many steps of a stream the planner gets at once, unless memory is short.
 const WINDOW: usize = 512;
 /// How long a pass tries for a stream's lock. A call may hold that for long, and other streams
 /// must not wait for it.
@@ -150,6 +151,13 @@ impl Scheduler {
             .pass(PassKind::Single)
         });
         self.threads.post(outcome.unwrap_or_default().tasks);
+        self.threads.retry_starting();
+    }
+
+    /// Runs `body`. A panic in it loses the context.
+    pub fn or_lose<T>(&self, body: impl FnOnce() -> T) -> Option<T> {
+        let lose = |error| self.resources.health.lose(&error);
+        contain(|| Ok(body())).map_err(lose).ok()
     }
 
     pub fn now(&self) -> Nanos {
@@ -190,6 +198,27 @@ impl SchedulerGuard<'_> {
         self.state.planner.finish_host(stream.id);
         self.state.last_progress = self.scheduler.now();
         self.state.planner.retire(Stream::publish);
+    }
+
+    /// For how long nothing has got further, if only callbacks and waits are running on these
+    /// streams.
+    pub fn time_held(&self, streams: &[Arc<Stream>]) -> Option<Duration> {
+        let SchedulerState {
+            planner,
+            submitter,
+            last_progress,
+            ..
+        } = &*self.state;
+        let is_copying = |stream: &Arc<Stream>| {
+            planner.has_stream(stream.id)
+                && planner.running(stream.id).is_some()
+                && !stream.runs_blocker.load(Relaxed)
+        };
+        let is_busy = submitter.is_busy()
+            || self.scheduler.threads.has_listed()
+            || streams.iter().any(is_copying);
+        (!is_busy)
+            .then(|| Duration::from_nanos(self.scheduler.now().saturating_sub(*last_progress)))
     }
 
     /// As `Submitter::next_to_finish`.
@@ -300,7 +329,8 @@ impl SchedulerState {
             let done = stream.done.load(Acquire);
             let is_traced = stream.resources.trace.is_some();
             let entries = std::iter::from_fn(|| state.backlog.take(is_traced));
-            self.taken.extend(entries.take(WINDOW));
+            self.taken
+                .extend(entries.take(if reserve::is_short() { 1 } else { WINDOW }));
             state.backlog.forget_blockers(done);
             state.mapped_copies = 0;
             state.is_listed = !state.backlog.is_empty();

@@ -6,10 +6,12 @@ use std::time::Instant;
 
 use vkferry_abi::VKF_OK;
 
-use super::callback::{self, Callback};
+use super::callback::Callback;
 use super::{Stream, StreamPoint};
 use crate::error::{Result, contain};
+use crate::os::thread::Uncancellable;
 use crate::schedule::{self, Work};
+use crate::thread_state::Running;
 use crate::trace::Span;
 use crate::transfer::SingleCopy;
 
@@ -50,48 +52,38 @@ impl HostWork {
     pub fn may_block(&self) -> bool {
         matches!(self, Self::Callback(_) | Self::TracedWait(_))
     }
-}
 
-impl Task {
-    /// Whether a caller that waits for this operation of a stream can run it meanwhile.
-    pub fn is_awaited_by(&self, stream: &Stream, number: u64) -> bool {
-        self.stream.id == stream.id && self.number <= number && !self.work.may_block()
-    }
-
-    /// Does the work, and gives back its stream. A failure loses the context.
-    pub fn run(self) -> Arc<Stream> {
-        let Self {
-            stream,
-            number,
-            work,
-        } = self;
+    /// Does the work of a `Task`. A failure loses the context.
+    pub fn run(self, stream: &Stream, number: u64) {
         let (resources, start) = (&stream.resources, Instant::now());
-        match work {
-            HostWork::Callback(callback) => {
-                let status = resources
-                    .check()
-                    .map_or_else(|error| error.status(), |()| VKF_OK);
+        match self {
+            Self::Callback(callback) => {
+                let status = contain(|| resources.check());
+                scopeguard::defer! {
+                    stream.trace(start, || vec![Span::named("callback")]);
+                    stream.state.lock().backlog.forget_blockers(number);
+                }
                 // What a callback uses may be gone by the time the process exits.
                 if !resources.health.is_halted() {
-                    callback::run(callback, status);
+                    // It may leave cancellation enabled.
+                    let _restored = (Running::Callback.enter(), Uncancellable::new());
+                    callback(status.map_or_else(|error| error.status(), |()| VKF_OK));
                 }
-                stream.trace(start, || vec![Span::named("callback")]);
-                stream.state.lock().backlog.forget_blockers(number);
             }
-            HostWork::Function(function) => {
+            Self::Function(function) => {
                 stream.attempt(|| resources.health.begin().map(|_activity| function()));
             }
-            HostWork::TracedWait(point) => {
+            Self::TracedWait(point) => {
                 // The wait fails only if the context is lost.
-                drop(point.wait_passively(None));
+                drop(contain(|| point.wait_passively(None)));
                 stream.trace(start, || vec![Span::named("wait")]);
             }
-            HostWork::Copy(copy) => {
+            Self::Copy(copy) => {
                 if stream.attempt(|| copy.run_on_host(resources)) {
                     stream.trace(start, || vec![copy.span()]);
                 }
             }
-            HostWork::TracedWork(work) => {
+            Self::TracedWork(work) => {
                 // SAFETY: all before it is done, and `attempt` returns only once the device no
                 // longer uses it, or else the process is exiting and it is never dropped.
                 let run = |work: &Work| unsafe { schedule::run_alone(resources, work, stream.id) };
@@ -105,7 +97,13 @@ impl Task {
                 }
             }
         }
-        stream
+    }
+}
+
+impl Task {
+    /// Whether a caller that waits for this operation of a stream can run it meanwhile.
+    pub fn is_awaited_by(&self, stream: &Stream, number: u64) -> bool {
+        self.stream.id == stream.id && self.number <= number && !self.work.may_block()
     }
 }
 

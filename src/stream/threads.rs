@@ -8,16 +8,19 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use scopeguard::ScopeGuard;
+
 use super::Stream;
 use super::scheduler::{PassKind, PassOutcome, Scheduler};
 use super::task::Task;
 use crate::error::Result;
 use crate::health::WATCH_INTERVAL;
 use crate::invariants::Rank;
-use crate::log::log;
+use crate::log::{self, log};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::thread_state::Running;
 
 /// Shuttle's runs must not depend on the clock.
 const IS_SHUTTLE: bool = cfg!(all(test, feature = "shuttle"));
@@ -40,6 +43,8 @@ pub(super) struct Threads {
     /// Whether `ThreadsState` has any listed stream, and any task. Callers that spin read these.
     has_listed: AtomicBool,
     has_tasks: AtomicBool,
+    /// Whether the latest thread failed to start.
+    lacks_thread: AtomicBool,
 }
 
 /// What a thread still needs once it has let go of the scheduler.
@@ -68,6 +73,13 @@ struct ThreadsState {
     is_closed: bool,
 }
 
+/// What a thread does next. The first two may run the host's code.
+enum Duty {
+    Task(Task),
+    Log,
+    End,
+}
+
 impl Threads {
     pub fn new(scheduler: Weak<Scheduler>) -> Self {
         Self {
@@ -80,6 +92,7 @@ impl Threads {
             }),
             has_listed: AtomicBool::new(false),
             has_tasks: AtomicBool::new(false),
+            lacks_thread: AtomicBool::new(false),
         }
     }
 
@@ -112,8 +125,12 @@ impl Threads {
         self.give_news(state);
     }
 
+    pub fn has_listed(&self) -> bool {
+        self.has_listed.load(Acquire)
+    }
+
     pub fn take_listed(&self, listed: &mut Vec<Arc<Stream>>) {
-        if self.has_listed.load(Acquire) {
+        if self.has_listed() {
             let mut state = self.shared.state.lock();
             listed.append(&mut state.listed);
             self.has_listed.store(false, Release);
@@ -155,15 +172,43 @@ impl Threads {
 
     /// Runs a task on this thread, and makes the pass that must follow it.
     pub fn run_task(&self, scheduler: &Scheduler, task: Task, kind: PassKind) -> Vec<Task> {
-        let stream = task.run();
-        let mut guard = scheduler.lock();
-        guard.finish(&stream);
-        let outcome = guard.pass(kind);
-        drop(guard);
+        let Task {
+            stream,
+            number,
+            work,
+        } = task;
+        let finish = || self.finish_task(scheduler, &stream, kind);
+        // If a callback ends this thread, the others carry on.
+        let if_ended = scopeguard::guard((), |()| self.post(finish()));
+        work.run(&stream, number);
+        if Running::now() == Running::LibraryThread {
+            log::deliver();
+        }
+        ScopeGuard::into_inner(if_ended);
+        finish()
+    }
+
+    fn finish_task(&self, scheduler: &Scheduler, stream: &Stream, kind: PassKind) -> Vec<Task> {
+        let outcome = scheduler.or_lose(|| {
+            let mut guard = scheduler.lock();
+            guard.finish(stream);
+            guard.pass(kind)
+        });
+        let outcome = outcome.unwrap_or_default();
         if outcome.needs_polling {
             self.give_news(self.shared.state.lock());
         }
         outcome.tasks
+    }
+
+    /// For callers that wait or poll: a thread that could not start may be able to by now.
+    pub fn retry_starting(&self) {
+        if self.lacks_thread.load(Relaxed)
+            && let mut state = self.shared.state.lock()
+            && !state.is_closed
+        {
+            self.call_for_help(&mut state);
+        }
     }
 
     /// Gets one more thread to look for work. It calls the next, if there is still more.
@@ -176,7 +221,9 @@ impl Threads {
             self.shared.wake_idle.notify_one();
         } else if state.has_poller {
             self.shared.wake_poller.notify_one();
-        } else if let Err(error) = self.spawn(state) {
+        } else if let Err(error) = self.spawn(state)
+            && !self.lacks_thread.swap(true, Relaxed)
+        {
             log!(
                 Warning,
                 "streams may have to wait for each other's callbacks: {error}"
@@ -186,37 +233,53 @@ impl Threads {
 
     fn spawn(&self, state: &mut ThreadsState) -> Result<()> {
         let (scheduler, shared) = (self.scheduler.clone(), self.shared.clone());
-        sync::spawn("vkferry-stream", move || {
+        sync::spawn(c"vkferry-stream", move || {
+            scopeguard::defer! {
+                shared.state.lock().count -= 1;
+                shared.thread_ended.notify_all();
+            }
             if let Some(scheduler) = scheduler.upgrade() {
                 scheduler.threads.serve(&scheduler);
             }
-            shared.state.lock().count -= 1;
-            shared.thread_ended.notify_all();
         })?;
         (state.count, state.is_one_coming) = (state.count + 1, true);
+        self.lacks_thread.store(false, Relaxed);
         Ok(())
     }
 
     /// The body of a thread.
     fn serve(&self, scheduler: &Scheduler) {
-        let mut state = self.shared.state.lock();
-        state.is_one_coming = false;
-        let mut idle_since = Instant::now();
+        self.shared.state.lock().is_one_coming = false;
+        let mut tasks = Vec::new();
         loop {
-            if let Some(task) = state.tasks.pop_front() {
+            let found = std::mem::take(&mut tasks);
+            match scheduler.or_lose(|| self.next_duty(scheduler, found)) {
+                Some(Duty::Task(task)) => tasks = self.run_task(scheduler, task, PassKind::Single),
+                Some(Duty::Log) => log::deliver(),
+                Some(Duty::End) | None => return log::deliver(),
+            }
+        }
+    }
+
+    /// Adds tasks that this thread has found, and polls or idles until it has something else to do.
+    fn next_duty(&self, scheduler: &Scheduler, found: Vec<Task>) -> Duty {
+        let mut state = self.shared.state.lock();
+        self.add_tasks(&mut state, found);
+        let idle_since = Instant::now();
+        loop {
+            if log::has_lines() {
+                self.call_for_help(&mut state);
+                return Duty::Log;
+            } else if let Some(task) = state.tasks.pop_front() {
                 self.has_tasks.store(!state.tasks.is_empty(), Relaxed);
                 self.call_for_help(&mut state);
-                drop(state);
-                let tasks = self.run_task(scheduler, task, PassKind::Single);
-                state = self.shared.state.lock();
-                self.add_tasks(&mut state, tasks);
-                idle_since = Instant::now();
+                return Duty::Task(task);
             } else if state.is_closed {
-                return;
+                return Duty::End;
             } else if !state.has_poller {
                 state = self.poll_until_a_task(scheduler, state);
             } else if !IS_SHUTTLE && idle_since.elapsed() >= IDLE_TIME {
-                return;
+                return Duty::End;
             } else {
                 state.idle += 1;
                 state = self.shared.wake_idle.wait_for(state, IDLE_TIME);
@@ -261,7 +324,7 @@ impl Threads {
             let outcome = outcome.unwrap_or_default();
             self.add_tasks(&mut state, tasks);
             self.add_tasks(&mut state, outcome.tasks);
-            if !state.tasks.is_empty() || state.is_closed {
+            if !state.tasks.is_empty() || state.is_closed || log::has_lines() {
                 break;
             }
             // During a long pass, as much has collected as a nap would bring.

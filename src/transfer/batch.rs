@@ -33,7 +33,7 @@ pub struct CommandBatch {
 
 impl CommandBatch {
     pub(super) fn new(device: &Arc<Device>, compute: bool) -> Result<Self> {
-        let scratch = compute.then(|| Buffer::allocate(device, Placement::Host, SCRATCH_SIZE));
+        let scratch = compute.then(|| Buffer::allocate(device, Placement::Staging, SCRATCH_SIZE));
         Ok(Self {
             scratch: scratch.transpose()?,
             commands: CommandBuffer::new(device, compute)?,

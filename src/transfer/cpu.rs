@@ -1,11 +1,8 @@
 //! Copies and sets by the calling thread.
 
 use super::copy_op::{CopyOp, CopySource};
-use crate::error::{Result, out_of_memory};
-use crate::os;
-
-/// A capture leaves this much of the heap for the small allocations around it, which cannot fail.
-const HEADROOM: usize = 64 << 10;
+use crate::error::Result;
+use crate::{os, reserve};
 
 /// Does all of an op, whose sides the CPU reaches.
 pub fn run(op: &CopyOp) {
@@ -39,11 +36,8 @@ pub fn capture(op: &CopyOp, bytes: &mut Vec<u8>) -> Result<()> {
     // A stream that a callback holds up can collect gigabytes of these.
     let (volume, size) = (op.volume(), op.volume().bytes());
     if bytes.capacity() - bytes.len() < size as usize {
-        let mut headroom = Vec::<u8>::new();
-        (headroom.try_reserve_exact(HEADROOM))
-            .and_then(|()| bytes.try_reserve(size as usize))
-            .map_err(|_| out_of_memory!("no memory is left to capture {size} pageable bytes"))?;
-        std::hint::black_box(headroom);
+        let purpose = format_args!("to capture {size} pageable bytes");
+        reserve::try_grow(purpose, || bytes.try_reserve(size as usize))?;
     }
     for row in volume.rows(src.pitch) {
         // SAFETY: the op vouches for the row, and what is captured is host memory.

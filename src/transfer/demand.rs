@@ -7,8 +7,8 @@ use super::route::MAX_SHADED;
 /// A time or a duration, in nanoseconds.
 pub type Nanos = u64;
 
-// Nominal speeds, in bytes for each nanosecond. They are those of a fast card, and every bound that
-// rests on them leaves room for a device that is a hundred times slower.
+// Nominal speeds, in bytes for each nanosecond. They are those of a fast card. What keeps a slow
+// one's jobs from being reset is `DriverTraits::max_job_bytes`.
 const LINK_SPEED: u64 = 40;
 const LOCAL_SPEED: u64 = 1000;
 
@@ -37,6 +37,8 @@ pub struct Demand {
     pub kind: DemandKind,
     /// An estimate.
     pub time: Nanos,
+    /// The bytes that the library moves for it.
+    pub bytes: u64,
     /// The bytes that it takes of its submission's scratch buffer.
     pub scratch: u64,
     /// Recording it reads the caller's memory, so all that it follows must be done by then.
@@ -70,6 +72,7 @@ impl Demand {
             device,
             kind,
             time,
+            bytes: 0,
             scratch: 0,
             starts_on_host: false,
             ends_on_host: false,

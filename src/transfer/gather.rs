@@ -40,6 +40,7 @@ pub fn demand(table: &GatherTable) -> Demand {
     let entries =
         rows * CommandBatch::room_for(ENTRY_SIZE) + table.bytes / entry_bytes(table) * ENTRY_SIZE;
     Demand {
+        bytes: table.bytes,
         scratch: table.staged + entries,
         starts_on_host: table.staged_direction() == Some(Direction::Upload),
         ends_on_host: table.staged_direction() == Some(Direction::Download),

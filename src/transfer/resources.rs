@@ -1,6 +1,7 @@
 //! What a context's streams share to run their work.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use vkferry_abi::*;
 
@@ -12,11 +13,12 @@ use super::lease::{Lease, LeasePool, LeaseReservation};
 use super::mapped::MappedReader;
 use super::pipelines::Shaders;
 use super::route::Route;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, contain};
 use crate::health::Health;
 use crate::invariants::Rank;
 use crate::memory::{Storage, StorageFactory};
-use crate::sync::{Mutex, OnceCell};
+use crate::os::thread::Uncancellable;
+use crate::sync::{self, Mutex, OnceCell};
 use crate::trace::Trace;
 use crate::vulkan::{Device, SyncPoint};
 
@@ -32,8 +34,8 @@ pub struct ContextResources {
     pub trace: Option<Arc<Trace>>,
     pub devices: Vec<DeviceResources>,
     pub spare_tables: SpareTables,
-    /// Set once `prepare_shaders` is over, or must not begin.
-    preparation: OnceCell<()>,
+    /// Whether `prepare_shaders` may still begin. It is held while that runs.
+    may_prepare: Mutex<bool>,
     /// Whether, since a loss, every activity has ended and every device is idle.
     has_quiesced: Mutex<bool>,
 }
@@ -67,7 +69,7 @@ impl ContextResources {
             health,
             trace,
             spare_tables: SpareTables::new(),
-            preparation: OnceCell::new(Rank::ShaderPreparation),
+            may_prepare: Mutex::new(Rank::ShaderPreparation, true),
             has_quiesced: Mutex::new(Rank::LossReport, false),
         })
     }
@@ -75,7 +77,7 @@ impl ContextResources {
     /// Has a worker compile the library's shaders, which the first copy would otherwise wait for.
     pub fn prepare_shaders(self: &Arc<Self>) {
         let needs_shaders = |on_device: &DeviceResources| {
-            on_device.has_shaders() && !on_device.device.has(VKF_DEVICE_UNIFIED)
+            on_device.has_shaders() && !on_device.device.is_copied_by_cpu()
         };
         if !self.devices.iter().any(needs_shaders) {
             return;
@@ -88,18 +90,21 @@ impl ContextResources {
             };
             let mut devices =
                 (resources.devices.iter()).filter(|on_device| needs_shaders(on_device));
-            let compile = || {
-                let _activity = resources.health.begin()?;
-                devices.try_for_each(DeviceResources::compile_shaders)
-            };
-            resources.preparation.get_or_try_init(compile).map(drop)
+            let may_prepare = resources.may_prepare.lock();
+            if !*may_prepare {
+                return Ok(());
+            }
+            let _activity = resources.health.begin()?;
+            devices.try_for_each(DeviceResources::compile_shaders)
         });
     }
 
     /// Waits for `prepare_shaders`, or keeps it from beginning. The driver's compiler may have exit
     /// handlers.
-    pub fn end_preparation(&self) {
-        self.preparation.get_or_init(|| ());
+    pub fn end_preparation(&self, deadline: Instant) {
+        if let Some(mut may_prepare) = sync::retry_until(deadline, || self.may_prepare.try_lock()) {
+            *may_prepare = false;
+        }
     }
 
     /// Reports a loss, but only once no thread or device touches the caller's memory any more.
@@ -112,16 +117,28 @@ impl ContextResources {
     }
 
     /// Runs a call that asks the driver for something. If that reveals a loss, it is reported as
-    /// by `check`.
+    /// by `check`. A call that unwinds may leave records half changed, and so loses the context.
     #[inline]
     pub fn unless_lost<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
-        call().or_else(|error| self.check().and(Err(error)))
+        let outcome = contain(|| Ok(call())).unwrap_or_else(|fault| Err(self.health.lose(&fault)));
+        outcome.or_else(|error| self.check().and(Err(error)))
     }
 
     #[cold]
     fn report_loss(&self) -> Error {
-        if !self.health.is_halted() {
+        let _uncancellable = Uncancellable::new();
+        if self.health.is_halted() {
+            // An activity may never end now, so only the first report waits, and not for long.
+            if self
+                .has_quiesced
+                .try_lock()
+                .is_some_and(|mut has| !std::mem::replace(&mut *has, true))
+            {
+                self.health
+                    .await_activities_until(Instant::now() + Duration::from_secs(1));
+            }
+        } else {
             let mut has_quiesced = self.has_quiesced.lock();
             if !std::mem::replace(&mut *has_quiesced, true) {
                 self.health.await_activities();
@@ -188,7 +205,7 @@ impl DeviceResources {
         Self {
             device: device.clone(),
             bounce_buffers: LeasePool::new(MAX_BOUNCE_BUFFERS, health.clone(), move || {
-                factory.host(position, BOUNCE_SIZE, 256)
+                factory.bounce_buffer(position, BOUNCE_SIZE)
             }),
             mapped_reader: MappedReader::default(),
             compute_batches: batches(true),

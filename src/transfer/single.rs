@@ -50,7 +50,7 @@ impl SingleCopy {
         Ok(Self {
             op: *op,
             route,
-            pieces: pieces_of(op, route),
+            pieces: pieces_of(resources, op, route),
             captured,
             _reservations: reservations,
         })
@@ -89,10 +89,8 @@ impl SingleCopy {
         let piece = self.piece(index);
         let (volume, direction) = (piece.volume(), piece.direction());
         let rows = volume.height * volume.depth;
-        let time = demand::copy_time(
-            volume.bytes().max(rows * MIN_ROW_BYTES),
-            direction.is_some(),
-        );
+        let bytes = volume.bytes().max(rows * MIN_ROW_BYTES);
+        let time = demand::copy_time(bytes, direction.is_some());
         let (kind, time) = match (direction, piece.src(), self.route) {
             (Some(direction), CopySource::Memory(_), Route::Shader) if volume.is_linear() => {
                 (DemandKind::Link(direction, volume.bytes()), time)
@@ -114,6 +112,7 @@ impl SingleCopy {
         };
         let device = piece.device().expect("a device does this copy");
         Demand {
+            bytes,
             scratch,
             ..Demand::new(device, kind, time)
         }
@@ -159,7 +158,7 @@ impl SingleCopy {
     }
 }
 
-fn pieces_of(op: &CopyOp, route: Route) -> Option<Pieces> {
+fn pieces_of(resources: &ContextResources, op: &CopyOp, route: Route) -> Option<Pieces> {
     let (volume, unit) = match op.src() {
         CopySource::Pattern(pattern) => (op.volume(), pattern.size() * 16),
         _ => (op.volume(), 16),
@@ -168,6 +167,13 @@ fn pieces_of(op: &CopyOp, route: Route) -> Option<Pieces> {
         Some(_) => MAX_LINK_PIECE,
         None => MAX_DISPATCH_BYTES,
     };
+    let most = most.min(
+        resources.devices[op.device()?]
+            .device
+            .adapter
+            .traits
+            .max_job_bytes,
+    );
     let most = match route {
         Route::Shader => most / MIN_ROW_BYTES * volume.width.min(MIN_ROW_BYTES),
         Route::Engine => most.min(engine::max_piece(op)),

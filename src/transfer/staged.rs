@@ -12,7 +12,7 @@ use super::shape::{Piece, Pieces, Volume};
 use super::{cpu, engine, host};
 use crate::error::Result;
 use crate::memory::Storage;
-use crate::os::areas;
+use crate::os::probe;
 use crate::vulkan::{QueueKind, SyncPoint};
 use crate::workers::{IndexCounter, WorkerRole};
 
@@ -186,7 +186,7 @@ impl StagedCopy {
         let (dst, volume) = (self.dst.at(piece), piece.volume);
         if dst.place.owner.is_none() && volume.is_linear() && self.bytes >= MIN_POPULATED {
             // One call faults untouched pages in much quicker than the copy would, page by page.
-            areas::populate(&(dst.place.cpu..dst.place.cpu + volume.width), true);
+            probe::populate(&(dst.place.cpu..dst.place.cpu + volume.width), true);
         }
         bounce.wait_for_device()?;
         let (filled, src) = (

@@ -26,85 +26,158 @@ const CORE_EXTENSIONS: [&str; 14] = [
     "SPV_GOOGLE_user_type",
 ];
 
-/// A Vulkan extension, with the SPIR-V extension and the capabilities that it brings.
-const BY_EXTENSION: [(&CStr, &str, &[Capability]); 11] = [
-    (
-        c"VK_KHR_shader_non_semantic_info",
-        "SPV_KHR_non_semantic_info",
-        &[],
-    ),
-    (
-        c"VK_EXT_shader_atomic_float",
-        "SPV_EXT_shader_atomic_float_add",
-        &[],
-    ),
-    (
-        c"VK_EXT_shader_atomic_float2",
-        "SPV_EXT_shader_atomic_float16_add",
-        &[AtomicFloat16AddEXT],
-    ),
-    (
-        c"VK_EXT_shader_atomic_float2",
-        "SPV_EXT_shader_atomic_float_min_max",
-        &[
-            AtomicFloat16MinMaxEXT,
-            AtomicFloat32MinMaxEXT,
-            AtomicFloat64MinMaxEXT,
-        ],
-    ),
-    (
-        c"VK_KHR_shader_clock",
-        "SPV_KHR_shader_clock",
-        &[ShaderClockKHR],
-    ),
-    (
-        c"VK_KHR_cooperative_matrix",
-        "SPV_KHR_cooperative_matrix",
-        &[CooperativeMatrixKHR],
-    ),
-    (c"VK_KHR_ray_query", "SPV_KHR_ray_query", &[RayQueryKHR]),
-    (
-        c"VK_KHR_shader_subgroup_rotate",
-        "SPV_KHR_subgroup_rotate",
-        &[GroupNonUniformRotateKHR],
-    ),
-    (
-        c"VK_KHR_shader_maximal_reconvergence",
-        "SPV_KHR_maximal_reconvergence",
-        &[],
-    ),
-    (
-        c"VK_KHR_shader_subgroup_uniform_control_flow",
-        "SPV_KHR_subgroup_uniform_control_flow",
-        &[],
-    ),
-    (
-        c"VK_KHR_workgroup_memory_explicit_layout",
-        "SPV_KHR_workgroup_memory_explicit_layout",
-        &[
-            WorkgroupMemoryExplicitLayoutKHR,
-            WorkgroupMemoryExplicitLayout8BitAccessKHR,
-            WorkgroupMemoryExplicitLayout16BitAccessKHR,
-        ],
-    ),
-];
+/// The operations on atomics that a feature covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AtomicOp {
+    Integer,
+    /// Loads, stores and exchanges.
+    FloatAccess,
+    FloatAdd,
+    FloatMinMax,
+}
+
+/// A kind of atomic instruction. Devices offer each for buffers and for shared memory separately.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AtomicUse {
+    pub op: AtomicOp,
+    pub bits: u32,
+    pub is_shared: bool,
+}
 
 /// What a SPIR-V module may declare on one device.
 pub struct SpirvSupport {
     pub version: (u8, u8),
     pub capabilities: Vec<Capability>,
     pub extensions: Vec<&'static str>,
+    pub atomics: Vec<AtomicUse>,
+}
+
+/// A Vulkan extension, the SPIR-V extension that it brings, and the features behind that. Each
+/// feature has the capabilities that it allows.
+type ByExtension = (
+    &'static CStr,
+    &'static str,
+    Vec<(vk::Bool32, &'static [Capability])>,
+);
+
+fn by_extension(enabled: &EnabledFeatures) -> Vec<ByExtension> {
+    let clock: vk::PhysicalDeviceShaderClockFeaturesKHR = enabled.requested();
+    let matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR = enabled.requested();
+    let rays: vk::PhysicalDeviceRayQueryFeaturesKHR = enabled.requested();
+    let rotate: vk::PhysicalDeviceShaderSubgroupRotateFeaturesKHR = enabled.requested();
+    let reconvergence: vk::PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR =
+        enabled.requested();
+    let flow: vk::PhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR = enabled.requested();
+    let layout: vk::PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR = enabled.requested();
+    // Atomics have their capabilities from `atomics`.
+    let always = || vec![(vk::TRUE, &[][..])];
+    vec![
+        (
+            c"VK_KHR_shader_non_semantic_info",
+            "SPV_KHR_non_semantic_info",
+            always(),
+        ),
+        (
+            c"VK_EXT_shader_atomic_float",
+            "SPV_EXT_shader_atomic_float_add",
+            always(),
+        ),
+        (
+            c"VK_EXT_shader_atomic_float2",
+            "SPV_EXT_shader_atomic_float16_add",
+            always(),
+        ),
+        (
+            c"VK_EXT_shader_atomic_float2",
+            "SPV_EXT_shader_atomic_float_min_max",
+            always(),
+        ),
+        (
+            c"VK_KHR_shader_clock",
+            "SPV_KHR_shader_clock",
+            vec![(
+                clock.shader_subgroup_clock | clock.shader_device_clock,
+                &[ShaderClockKHR],
+            )],
+        ),
+        (
+            c"VK_KHR_cooperative_matrix",
+            "SPV_KHR_cooperative_matrix",
+            vec![(matrix.cooperative_matrix, &[CooperativeMatrixKHR])],
+        ),
+        (
+            c"VK_KHR_ray_query",
+            "SPV_KHR_ray_query",
+            vec![(rays.ray_query, &[RayQueryKHR])],
+        ),
+        (
+            c"VK_KHR_shader_subgroup_rotate",
+            "SPV_KHR_subgroup_rotate",
+            vec![(rotate.shader_subgroup_rotate, &[GroupNonUniformRotateKHR])],
+        ),
+        (
+            c"VK_KHR_shader_maximal_reconvergence",
+            "SPV_KHR_maximal_reconvergence",
+            vec![(reconvergence.shader_maximal_reconvergence, &[])],
+        ),
+        (
+            c"VK_KHR_shader_subgroup_uniform_control_flow",
+            "SPV_KHR_subgroup_uniform_control_flow",
+            vec![(flow.shader_subgroup_uniform_control_flow, &[])],
+        ),
+        (
+            c"VK_KHR_workgroup_memory_explicit_layout",
+            "SPV_KHR_workgroup_memory_explicit_layout",
+            vec![
+                (
+                    layout.workgroup_memory_explicit_layout,
+                    &[WorkgroupMemoryExplicitLayoutKHR],
+                ),
+                (
+                    layout.workgroup_memory_explicit_layout8_bit_access,
+                    &[WorkgroupMemoryExplicitLayout8BitAccessKHR],
+                ),
+                (
+                    layout.workgroup_memory_explicit_layout16_bit_access,
+                    &[WorkgroupMemoryExplicitLayout16BitAccessKHR],
+                ),
+            ],
+        ),
+    ]
+}
+
+/// Each kind of atomic that is enabled, with the capability that a module declares for it.
+#[rustfmt::skip]
+fn atomics(enabled: &EnabledFeatures) -> Vec<(AtomicUse, Option<Capability>)> {
+    use AtomicOp::*;
+    let (v12, one) = (&enabled.features.v12, &enabled.features.atomic_float);
+    let two: vk::PhysicalDeviceShaderAtomicFloat2FeaturesEXT = enabled.requested();
+    // The features are those for buffers, and for shared memory.
+    let table = [
+        (Integer, 32, None, [vk::TRUE; 2]),
+        (Integer, 64, Some(Int64Atomics), [v12.shader_buffer_int64_atomics, v12.shader_shared_int64_atomics]),
+        (FloatAccess, 16, None, [two.shader_buffer_float16_atomics, two.shader_shared_float16_atomics]),
+        (FloatAccess, 32, None, [one.shader_buffer_float32_atomics, one.shader_shared_float32_atomics]),
+        (FloatAccess, 64, None, [one.shader_buffer_float64_atomics, one.shader_shared_float64_atomics]),
+        (FloatAdd, 16, Some(AtomicFloat16AddEXT), [two.shader_buffer_float16_atomic_add, two.shader_shared_float16_atomic_add]),
+        (FloatAdd, 32, Some(AtomicFloat32AddEXT), [one.shader_buffer_float32_atomic_add, one.shader_shared_float32_atomic_add]),
+        (FloatAdd, 64, Some(AtomicFloat64AddEXT), [one.shader_buffer_float64_atomic_add, one.shader_shared_float64_atomic_add]),
+        (FloatMinMax, 16, Some(AtomicFloat16MinMaxEXT), [two.shader_buffer_float16_atomic_min_max, two.shader_shared_float16_atomic_min_max]),
+        (FloatMinMax, 32, Some(AtomicFloat32MinMaxEXT), [two.shader_buffer_float32_atomic_min_max, two.shader_shared_float32_atomic_min_max]),
+        (FloatMinMax, 64, Some(AtomicFloat64MinMaxEXT), [two.shader_buffer_float64_atomic_min_max, two.shader_shared_float64_atomic_min_max]),
+    ];
+    let mut offered = Vec::new();
+    for (op, bits, capability, features) in table {
+        let classes = [false, true].into_iter().filter(|&is_shared| features[usize::from(is_shared)] != 0);
+        offered.extend(classes.map(|is_shared| (AtomicUse { op, bits, is_shared }, capability)));
+    }
+    offered
 }
 
 impl SpirvSupport {
     pub(super) fn of(adapter: &Adapter, enabled: &EnabledFeatures) -> Self {
         let features = &enabled.features;
-        let (core, v11, v12, floats) = (
-            &features.core,
-            &features.v11,
-            &features.v12,
-            &features.atomic_float,
-        );
+        let (core, v11, v12) = (&features.core, &features.v11, &features.v12);
         let subgroups = |operation| adapter.subgroup_operations.contains(operation).into();
         let dot_product = [
             DotProduct,
@@ -112,7 +185,7 @@ impl SpirvSupport {
             DotProductInput4x8Bit,
             DotProductInput4x8BitPacked,
         ];
-        let by_feature: [(vk::Bool32, &[Capability]); 28] = [
+        let by_feature: [(vk::Bool32, &[Capability]); 25] = [
             (
                 vk::TRUE,
                 &[Matrix, Shader, DeviceGroup, PhysicalStorageBufferAddresses],
@@ -137,7 +210,6 @@ impl SpirvSupport {
                 &[UniformAndStorageBuffer8BitAccess],
             ),
             (v12.storage_push_constant8, &[StoragePushConstant8]),
-            (v12.shader_buffer_int64_atomics, &[Int64Atomics]),
             (v12.shader_float16, &[Float16]),
             (v12.shader_int8, &[Int8]),
             (v12.vulkan_memory_model, &[VulkanMemoryModel]),
@@ -146,14 +218,6 @@ impl SpirvSupport {
                 &[VulkanMemoryModelDeviceScope],
             ),
             (features.v13.shader_integer_dot_product, &dot_product),
-            (
-                floats.shader_buffer_float32_atomic_add,
-                &[AtomicFloat32AddEXT],
-            ),
-            (
-                floats.shader_buffer_float64_atomic_add,
-                &[AtomicFloat64AddEXT],
-            ),
             (subgroups(Subgroup::BASIC), &[GroupNonUniform]),
             (subgroups(Subgroup::VOTE), &[GroupNonUniformVote]),
             (
@@ -174,7 +238,12 @@ impl SpirvSupport {
             version: (1, 5),
             capabilities: offered.flat_map(|(_, list)| *list).copied().collect(),
             extensions: CORE_EXTENSIONS.to_vec(),
+            atomics: Vec::new(),
         };
+        for (atomic, capability) in atomics(enabled) {
+            support.atomics.push(atomic);
+            support.capabilities.extend(capability);
+        }
         support.capabilities.extend(&adapter.float_controls);
         if adapter.usable_version >= vk::API_VERSION_1_3 {
             support.version = (1, 6);
@@ -182,10 +251,11 @@ impl SpirvSupport {
                 .extensions
                 .extend(["SPV_KHR_integer_dot_product", "SPV_KHR_non_semantic_info"]);
         }
-        for (name, extension, capabilities) in BY_EXTENSION {
-            if enabled.has_extension(name) {
+        for (name, extension, features) in by_extension(enabled) {
+            let on = features.iter().filter(|(feature, _)| *feature != 0);
+            if enabled.has_extension(name) && on.clone().next().is_some() {
                 support.extensions.push(extension);
-                support.capabilities.extend(capabilities);
+                support.capabilities.extend(on.flat_map(|(_, list)| *list));
             }
         }
         support

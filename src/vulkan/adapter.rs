@@ -2,15 +2,20 @@
 
 use std::cmp::Reverse;
 use std::ffi::{CStr, CString};
+use std::sync::OnceLock;
 
 use ash::vk;
 use vkferry_abi::*;
 
 use super::Named;
+use super::drivers::DriverTraits;
 use super::features::Features;
+use super::heap_usage::HeapUsage;
+use super::identity::{self, DeviceIdentity};
 use super::instance::Instance;
 use super::memory_types::MemoryTypes;
 use crate::error::Result;
+use crate::os;
 
 /// Arguments are padded to this size at each launch, so more is not free.
 const MAX_ARGS_SIZE: u32 = 256;
@@ -20,8 +25,7 @@ pub struct Adapter {
     pub index: u32,
     pub name: String,
     pub driver: String,
-    pub uuid: [u8; 16],
-    pub vendor_id: u32,
+    pub identity: DeviceIdentity,
     pub device_id: u32,
     pub vulkan_version: u32,
     pub subgroup_size: u32,
@@ -30,9 +34,13 @@ pub struct Adapter {
     pub max_group_invocations: u32,
     pub max_shared_memory: u32,
     pub max_args_size: u32,
+    /// The largest buffer that one allocation can fill, in whole pages.
     pub max_allocation_size: u64,
+    /// The largest sparse buffer, in whole pages.
+    pub max_sparse_size: u64,
     pub max_allocation_count: u32,
     pub memory: MemoryTypes,
+    pub traits: DriverTraits,
     /// `VKF_DEVICE_*` bits, with nothing disabled.
     flags: u32,
     kind: vk::PhysicalDeviceType,
@@ -46,10 +54,13 @@ pub struct Adapter {
     pub(super) float_controls: Vec<spirv::Capability>,
     pub(super) compute: Family,
     pub(super) transfer: Option<Family>,
-    pub max_buffer_size: u64,
-    pub sparse_address_space: u64,
+    pub(super) max_buffer_size: u64,
     pub(super) import_alignment: u64,
     pub(super) timestamp_period: f32,
+    /// Whether it can map memory at a given page, and leave the range reserved afterwards.
+    pub(super) has_placed_maps: bool,
+    pub(super) uses_upper_half: OnceLock<bool>,
+    pub(super) usage: HeapUsage,
 }
 
 /// A queue family.
@@ -129,6 +140,8 @@ impl Adapter {
         let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
         let mut v13 = vk::PhysicalDeviceVulkan13Properties::default().max_buffer_size(u64::MAX);
         let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+        let mut placed = vk::PhysicalDeviceMapMemoryPlacedPropertiesEXT::default();
+        let mut pci = vk::PhysicalDevicePCIBusInfoPropertiesEXT::default();
         let mut chain = vk::PhysicalDeviceProperties2::default()
             .push_next(&mut v11)
             .push_next(&mut v12);
@@ -138,18 +151,27 @@ impl Adapter {
         if has(ash::ext::external_memory_host::NAME) {
             chain = chain.push_next(&mut import);
         }
+        if has(ash::ext::map_memory_placed::NAME) {
+            chain = chain.push_next(&mut placed);
+        }
+        if has(ash::ext::pci_bus_info::NAME) {
+            chain = chain.push_next(&mut pci);
+        }
         // SAFETY: the chain has only structs that the device knows.
         unsafe { raw.get_physical_device_properties2(physical, &mut chain) };
 
         let memory = MemoryTypes::new(&memory);
         let kind = basic.device_type;
         let binds_sparsely = compute.sparse || transfer.is_some_and(|family| family.sparse);
+        let limits = &basic.limits;
+        let largest =
+            |limit: u64| limit.min(v13.max_buffer_size) / os::page_size() * os::page_size();
+        let max_allocation_size =
+            largest(v11.max_memory_allocation_size.min(memory.largest_heap()));
+        let max_sparse_size = largest(limits.sparse_address_space_size.min(memory.device_size()));
         let offers = [
             (VKF_DEVICE_SOFTWARE, kind == vk::PhysicalDeviceType::CPU),
-            (
-                VKF_DEVICE_UNIFIED,
-                kind != vk::PhysicalDeviceType::DISCRETE_GPU && memory.is_unified(),
-            ),
+            (VKF_DEVICE_UNIFIED, memory.is_unified(kind)),
             (
                 VKF_DEVICE_HOST_IMPORT,
                 has(ash::ext::external_memory_host::NAME),
@@ -157,7 +179,9 @@ impl Adapter {
             (VKF_DEVICE_MAPPED, memory.is_all_mapped()),
             (
                 VKF_DEVICE_SPARSE,
-                binds_sparsely && features.core.sparse_binding != 0,
+                binds_sparsely
+                    && features.core.sparse_binding != 0
+                    && max_sparse_size > max_allocation_size,
             ),
             (
                 VKF_DEVICE_GATHER,
@@ -175,7 +199,26 @@ impl Adapter {
             (VKF_DEVICE_INT64, features.core.shader_int64 != 0),
             (VKF_DEVICE_FLOAT64, features.core.shader_float64 != 0),
         ];
-        let limits = &basic.limits;
+        let has_placed_maps = has(ash::khr::map_memory2::NAME)
+            && (1..=os::page_size()).contains(&placed.min_placed_memory_map_alignment)
+            && can_place_maps(instance, physical);
+        let address = [
+            pci.pci_domain,
+            pci.pci_bus,
+            pci.pci_device,
+            pci.pci_function,
+        ];
+        let pci_address = has(ash::ext::pci_bus_info::NAME).then_some(address);
+        let identity = DeviceIdentity {
+            vendor_id: basic.vendor_id,
+            uuid: v11.device_uuid,
+            amd_unique_id: pci_address
+                .filter(|_| basic.vendor_id == identity::AMD)
+                .and_then(|at| identity::read_amd_unique_id("/sys/bus/pci/devices".as_ref(), at)),
+            pci_address,
+            is_integrated: kind == vk::PhysicalDeviceType::INTEGRATED_GPU,
+            is_software: kind == vk::PhysicalDeviceType::CPU,
+        };
         Ok(Ok(Self {
             index: 0,
             name,
@@ -184,8 +227,7 @@ impl Adapter {
                 text(v12.driver_name_as_c_str()),
                 text(v12.driver_info_as_c_str())
             ),
-            uuid: v11.device_uuid,
-            vendor_id: basic.vendor_id,
+            identity,
             device_id: basic.device_id,
             vulkan_version: basic.api_version,
             subgroup_size: v11.subgroup_size,
@@ -194,9 +236,11 @@ impl Adapter {
             max_group_invocations: limits.max_compute_work_group_invocations,
             max_shared_memory: limits.max_compute_shared_memory_size,
             max_args_size: limits.max_push_constants_size.min(MAX_ARGS_SIZE),
-            max_allocation_size: v11.max_memory_allocation_size,
+            max_allocation_size,
+            max_sparse_size,
             max_allocation_count: limits.max_memory_allocation_count,
             memory,
+            traits: DriverTraits::of(v12.driver_id),
             flags: offers
                 .iter()
                 .filter(|offer| offer.1)
@@ -213,9 +257,11 @@ impl Adapter {
             compute,
             transfer,
             max_buffer_size: v13.max_buffer_size,
-            sparse_address_space: limits.sparse_address_space_size,
             import_alignment: import.min_imported_host_pointer_alignment.max(1),
             timestamp_period: limits.timestamp_period,
+            has_placed_maps,
+            uses_upper_half: OnceLock::new(),
+            usage: HeapUsage::default(),
         }))
     }
 
@@ -241,23 +287,15 @@ impl Adapter {
         };
         (kind, Reverse(self.memory.device_size()))
     }
+}
 
-    /// What the driver thinks that this process can still allocate, if it tells.
-    pub fn free_memory(&self) -> Option<u64> {
-        if !self.has_extension(ash::ext::memory_budget::NAME) {
-            return None;
-        }
-        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-        let mut chain = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-        // SAFETY: the device has the extension.
-        unsafe {
-            self.instance
-                .raw
-                .get_physical_device_memory_properties2(self.physical, &mut chain)
-        };
-        let heap = self.memory.device_heap();
-        Some(budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap]))
-    }
+/// For a device that has `VK_EXT_map_memory_placed`.
+fn can_place_maps(instance: &Instance, physical: vk::PhysicalDevice) -> bool {
+    let mut placed = vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT::default();
+    let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut placed);
+    // SAFETY: `physical` belongs to the instance, and knows the struct.
+    unsafe { (instance.raw).get_physical_device_features2(physical, &mut chain) };
+    placed.memory_map_placed != 0 && placed.memory_unmap_reserve != 0
 }
 
 fn can_export(instance: &Instance, physical: vk::PhysicalDevice) -> bool {

@@ -1,4 +1,7 @@
-//! Buffers, each with its own memory: allocated, imported, exportable or sparse.
+//! Buffers, each with its own memory: allocated, exportable, or as in the modules below.
+
+mod import;
+mod sparse;
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -6,10 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ash::vk::{self, ExternalMemoryHandleTypeFlags as HandleType, Handle};
 
+use super::heap_usage::{HeapCharge, Purpose};
 use super::{Device, Placement};
 use crate::error::{Result, failure, out_of_memory, unsupported};
 use crate::log::log;
-use crate::os::mapping::{Contents, HUGE_PAGE, Mapping};
+use crate::os;
+use crate::os::mapping::{Contents, Mapping};
 
 pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
     vk::BufferUsageFlags::STORAGE_BUFFER.as_raw()
@@ -19,7 +24,6 @@ pub(super) const USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
         | vk::BufferUsageFlags::TRANSFER_DST.as_raw()
         | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS.as_raw(),
 );
-const SPARSE_BLOCK: u64 = 2 << 30;
 
 /// How one device reaches a byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,157 +50,68 @@ impl DeviceView {
 pub struct Buffer {
     device: Arc<Device>,
     raw: vk::Buffer,
-    /// Each with its size.
-    memory: Vec<(vk::DeviceMemory, u64)>,
+    memory: Vec<DeviceMemory>,
     address: u64,
     mapped: Option<u64>,
+    /// The addresses under a placed map. They are given up after the memory.
+    placed: Option<Mapping>,
+}
+
+/// A `VkDeviceMemory`, which its buffer frees.
+struct DeviceMemory {
+    raw: vk::DeviceMemory,
+    size: u64,
+    is_mappable: bool,
+    _charge: HeapCharge,
 }
 
 impl Buffer {
+    /// The memory is mapped if its type allows.
     pub fn allocate(device: &Arc<Device>, placement: Placement, size: u64) -> Result<Self> {
-        check_size(device, size, placement == Placement::Host)?;
-        let (mut buffer, needs) = Self::unbound(
-            device,
-            size,
-            vk::BufferCreateFlags::empty(),
-            HandleType::empty(),
-        )?;
-        let memory = first_granted(device, placement, &needs, |kind| {
-            let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(buffer.raw);
-            let info = vk::MemoryAllocateInfo::default().push_next(&mut dedicated);
-            let memory = allocate_memory(device, info, kind, needs.size)?;
-            if device.adapter.memory.is_mappable(kind) {
-                buffer.mapped = Some(map_or_free(device, memory)?);
-            }
-            Ok(memory)
-        })?;
-        buffer.memory.push((memory, needs.size));
-        buffer.bind(memory)
+        Self::dedicated(device, placement, size, HandleType::empty(), Self::map)
+    }
+
+    /// As `allocate`, but the memory is left unmapped.
+    pub fn allocate_unmapped(
+        device: &Arc<Device>,
+        placement: Placement,
+        size: u64,
+    ) -> Result<Self> {
+        Self::dedicated(device, placement, size, HandleType::empty(), |_| Ok(()))
     }
 
     pub fn exportable(device: &Arc<Device>, size: u64) -> Result<Self> {
-        check_size(device, size, false)?;
-        let (mut buffer, needs) = Self::unbound(
+        Self::dedicated(
             device,
+            Placement::DeviceOnly,
             size,
-            vk::BufferCreateFlags::empty(),
             HandleType::OPAQUE_FD,
-        )?;
-        let memory = first_granted(device, Placement::DeviceOnly, &needs, |kind| {
-            let mut export =
-                vk::ExportMemoryAllocateInfo::default().handle_types(HandleType::OPAQUE_FD);
-            let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(buffer.raw);
-            let info = vk::MemoryAllocateInfo::default()
-                .push_next(&mut export)
-                .push_next(&mut dedicated);
-            allocate_memory(device, info, kind, needs.size)
-        })?;
-        buffer.memory.push((memory, needs.size));
-        buffer.bind(memory)
+            |_| Ok(()),
+        )
     }
 
-    /// One range of addresses over several allocations.
-    pub fn sparse(device: &Arc<Device>, size: u64) -> Result<Self> {
-        if size
-            > device
-                .adapter
-                .max_buffer_size
-                .min(device.adapter.sparse_address_space)
-        {
-            return Err(too_large(device, size));
-        }
-        let (mut buffer, needs) = Self::unbound(
-            device,
-            size,
-            vk::BufferCreateFlags::SPARSE_BINDING,
-            HandleType::empty(),
-        )?;
-        buffer.address = buffer.query_address();
-        // Blocks that start on huge page boundaries can be mapped with huge pages.
-        let lead = buffer.address.wrapping_neg() % HUGE_PAGE / needs.alignment * needs.alignment;
-        let block =
-            (SPARSE_BLOCK.min(device.adapter.max_allocation_size) / HUGE_PAGE).max(1) * HUGE_PAGE;
-        let (mut binds, mut offset) = (Vec::new(), 0);
-        while offset < needs.size {
-            let size = if offset < lead { lead } else { block }.min(needs.size - offset);
-            let memory = first_granted(device, Placement::DeviceOnly, &needs.size(size), |kind| {
-                allocate_memory(device, vk::MemoryAllocateInfo::default(), kind, size)
-            })?;
-            buffer.memory.push((memory, size));
-            binds.push(
-                vk::SparseMemoryBind::default()
-                    .resource_offset(offset)
-                    .size(size)
-                    .memory(memory),
-            );
-            offset += size;
-        }
-        device.bind_sparse(buffer.raw, &binds)?;
-        Ok(buffer)
-    }
-
-    /// Pins whole pages.
-    ///
-    /// # Safety
-    /// They are mapped, and stay so for as long as work may use the buffer.
-    pub unsafe fn import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
-        let alignment = device.adapter.import_alignment;
-        if !(start | size).is_multiple_of(alignment) {
-            return Err(unsupported!(
-                "the driver imports only multiples of {alignment} bytes"
-            ));
-        }
-        check_size(device, size, true)?;
-        // SAFETY: by this function's contract, and the range is aligned.
-        unsafe { Self::try_import(device, start, size) }
-            .inspect_err(|_| recover_from_refusal(device))
-    }
-
-    /// # Safety
-    /// As for `import`, and the range has the driver's alignment.
-    unsafe fn try_import(device: &Arc<Device>, start: u64, size: u64) -> Result<Self> {
-        const HOST: HandleType = HandleType::HOST_ALLOCATION_EXT;
-        let mut allowed = vk::MemoryHostPointerPropertiesEXT::default();
-        let query = device
-            .host_import
-            .fp()
-            .get_memory_host_pointer_properties_ext;
-        // SAFETY: the device has the extension, and the pointer is aligned and mapped.
-        let answer = unsafe {
-            query(
-                device.raw.handle(),
-                HOST,
-                start as *const c_void,
-                &mut allowed,
-            )
-        };
-        device.check("vkGetMemoryHostPointerPropertiesEXT", answer.result())?;
-
+    /// If `prepare` lacks memory, the next memory type is tried.
+    fn dedicated(
+        device: &Arc<Device>,
+        placement: Placement,
+        size: u64,
+        handles: HandleType,
+        prepare: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        check_size(device, size, placement == Placement::Host)?;
         let (mut buffer, needs) =
-            Self::unbound(device, size, vk::BufferCreateFlags::empty(), HOST)?;
-        let allowed = allowed.memory_type_bits & needs.memory_type_bits;
-        let kinds = device
-            .adapter
-            .memory
-            .candidates(Placement::Host, allowed, size);
-        let Some(&kind) = kinds.first().filter(|_| needs.size <= size) else {
-            return Err(unsupported!(
-                "no coherent memory type can import these {size} bytes"
-            ));
-        };
-        let mut import = vk::ImportMemoryHostPointerInfoEXT::default()
-            .handle_type(HOST)
-            .host_pointer(start as *mut c_void);
-        let memory = allocate_memory(
-            device,
-            vk::MemoryAllocateInfo::default().push_next(&mut import),
-            kind,
-            size,
-        )?;
-        count_allocation(device, size);
-        buffer.memory.push((memory, size));
-        buffer.mapped = Some(start);
-        buffer.bind(memory)
+            Self::unbound(device, size, vk::BufferCreateFlags::empty(), handles)?;
+        first_granted(device, placement, &needs, |kind, purpose| {
+            let mut export = vk::ExportMemoryAllocateInfo::default().handle_types(handles);
+            let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(buffer.raw);
+            let mut info = vk::MemoryAllocateInfo::default().push_next(&mut dedicated);
+            if !handles.is_empty() {
+                info = info.push_next(&mut export);
+            }
+            buffer.add_memory(info, kind, needs.size, purpose)?;
+            prepare(&mut buffer).inspect_err(|_| buffer.free_memory())
+        })?;
+        buffer.bind()
     }
 
     fn unbound(
@@ -229,6 +144,7 @@ impl Buffer {
             memory: Vec::new(),
             address: 0,
             mapped: None,
+            placed: None,
         };
         // SAFETY: the buffer was just made.
         Ok((buffer, unsafe {
@@ -236,9 +152,101 @@ impl Buffer {
         }))
     }
 
-    fn bind(mut self, memory: vk::DeviceMemory) -> Result<Self> {
+    fn add_memory(
+        &mut self,
+        info: vk::MemoryAllocateInfo,
+        kind: u32,
+        size: u64,
+        purpose: Purpose,
+    ) -> Result<vk::DeviceMemory> {
+        let device = &self.device;
+        let charge = device.adapter.charge(kind, size, purpose)?;
+        let mut flags =
+            vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        flags.p_next = info.p_next;
+        let info = vk::MemoryAllocateInfo {
+            p_next: (&raw const flags).cast(),
+            ..info.allocation_size(size).memory_type_index(kind)
+        };
+        // SAFETY: the type is the device's, and the chain outlives the call.
+        let raw = device.check("vkAllocateMemory", unsafe {
+            device.raw.allocate_memory(&info, None)
+        })?;
+        self.memory.push(DeviceMemory {
+            raw,
+            size,
+            is_mappable: device.adapter.memory.is_mappable(kind),
+            _charge: charge,
+        });
+        device.allocations.fetch_add(1, Relaxed);
+        device.live_allocations.fetch_add(1, Relaxed);
+        log!(
+            Debug,
+            "device {} got {size} bytes from the driver",
+            device.position
+        );
+        Ok(raw)
+    }
+
+    fn free_memory(&mut self) {
+        for memory in self.memory.drain(..) {
+            // SAFETY: only the buffer used it, which is destroyed or was never bound.
+            unsafe { self.device.raw.free_memory(memory.raw, None) };
+            self.device.live_allocations.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Maps its one allocation, if that is of a mappable type, for as long as it exists.
+    fn map(&mut self) -> Result<()> {
+        let (device, memory) = (&self.device, &self.memory[0]);
+        if memory.is_mappable {
+            let flags = vk::MemoryMapFlags::empty();
+            // SAFETY: the memory is not yet mapped, and nothing else has it.
+            let mapped = unsafe { device.raw.map_memory(memory.raw, 0, vk::WHOLE_SIZE, flags) };
+            self.mapped = Some(device.check("vkMapMemory", mapped)? as u64);
+        }
+        Ok(())
+    }
+
+    /// Maps the memory at its device address, and tells whether that was free in the process. It is
+    /// for unmapped host memory of whole pages, on a device with `HostAliasing::PlacedMap`.
+    pub fn map_at_device_address(&mut self) -> Result<bool> {
+        let (device, memory) = (&self.device, &self.memory[0]);
+        assert!(memory.is_mappable && self.mapped.is_none());
+        assert!(device.adapter.needs_placed_maps(device.disabled));
+        let is_aligned = (self.address | memory.size).is_multiple_of(os::page_size());
+        let reserve = || Mapping::at(self.address, memory.size, Contents::Nothing);
+        let Some(reserved) = is_aligned.then(reserve).flatten() else {
+            return Ok(false);
+        };
+        let mut placed =
+            vk::MemoryMapPlacedInfoEXT::default().placed_address(self.address as *mut c_void);
+        let mut info = vk::MemoryMapInfoKHR::default()
+            .flags(vk::MemoryMapFlags::PLACED_EXT)
+            .memory(memory.raw)
+            .size(vk::WHOLE_SIZE);
+        info.p_next = (&raw mut placed).cast();
+        let (map, mut mapped) = (
+            device.map_memory2.fp().map_memory2_khr,
+            std::ptr::null_mut(),
+        );
+        // SAFETY: the feature is on, and the map replaces only the pages that were just reserved.
+        let result = unsafe { map(device.raw.handle(), &info, &mut mapped) };
+        device.check("vkMapMemory2KHR", result.result())?;
+        if mapped as u64 != self.address {
+            return Err(unsupported!(
+                "{} did not map memory where it was told to",
+                device.adapter.name
+            ));
+        }
+        (self.mapped, self.placed) = (Some(self.address), Some(reserved));
+        Ok(true)
+    }
+
+    fn bind(mut self) -> Result<Self> {
         // SAFETY: the memory was allocated for this buffer's requirements.
-        let bound = unsafe { self.device.raw.bind_buffer_memory(self.raw, memory, 0) };
+        let bound =
+            unsafe { (self.device.raw).bind_buffer_memory(self.raw, self.memory[0].raw, 0) };
         self.device.check("vkBindBufferMemory", bound)?;
         self.address = self.query_address();
         Ok(self)
@@ -269,7 +277,12 @@ impl Buffer {
 
     /// A new descriptor for an `exportable` buffer's memory, and that memory's size.
     pub fn export(&self) -> Result<(i32, u64)> {
-        let [(memory, size)] = self.memory[..] else {
+        let [
+            DeviceMemory {
+                raw: memory, size, ..
+            },
+        ] = self.memory[..]
+        else {
             return Err(failure!(VKF_ERROR_INTERNAL, "the buffer is not exportable"));
         };
         let info = vk::MemoryGetFdInfoKHR::default()
@@ -286,11 +299,19 @@ impl Drop for Buffer {
         let device = &self.device;
         // SAFETY: the work that used the buffer is done.
         unsafe { device.raw.destroy_buffer(self.raw, None) };
-        for (memory, _) in self.memory.drain(..) {
-            // SAFETY: only the buffer used it.
-            unsafe { device.raw.free_memory(memory, None) };
-            device.live_allocations.fetch_sub(1, Relaxed);
+        if self.placed.is_some() {
+            // Freeing would unmap the range, and another thread could then map something there
+            // before `placed` unmaps it again.
+            let info = vk::MemoryUnmapInfoKHR::default()
+                .flags(vk::MemoryUnmapFlagsKHR::RESERVE_EXT)
+                .memory(self.memory[0].raw);
+            let unmap = device.map_memory2.fp().unmap_memory2_khr;
+            // SAFETY: the memory is mapped, and the feature is on.
+            if unsafe { unmap(device.raw.handle(), &info) } != vk::Result::SUCCESS {
+                std::mem::forget(self.placed.take());
+            }
         }
+        self.free_memory();
     }
 }
 
@@ -302,12 +323,11 @@ fn too_large(device: &Device, size: u64) -> crate::error::Error {
     )
 }
 
-/// GPU drivers often grant more host memory than their stated limit, so that is worth a try.
 fn check_size(device: &Device, size: u64, on_host: bool) -> Result<()> {
     let adapter = device.adapter;
-    let limit = match on_host && !adapter.is_software() {
+    let limit = match on_host && adapter.traits.exceeds_limit_on_host {
         true => adapter.max_buffer_size,
-        false => adapter.max_buffer_size.min(adapter.max_allocation_size),
+        false => adapter.max_allocation_size,
     };
     if size > limit {
         return Err(too_large(device, size));
@@ -327,8 +347,12 @@ fn first_granted<T>(
     device: &Device,
     placement: Placement,
     needs: &vk::MemoryRequirements,
-    mut allocate: impl FnMut(u32) -> Result<T>,
+    mut allocate: impl FnMut(u32, Purpose) -> Result<T>,
 ) -> Result<T> {
+    let purpose = match placement {
+        Placement::Staging => Purpose::Staging,
+        _ => Purpose::Allocation,
+    };
     let mut refusal = out_of_memory!(
         "{} has no heap for {} bytes of this kind",
         device.adapter.name,
@@ -339,64 +363,10 @@ fn first_granted<T>(
         .memory
         .candidates(placement, needs.memory_type_bits, needs.size)
     {
-        match allocate(kind) {
-            Ok(memory) => {
-                count_allocation(device, needs.size);
-                return Ok(memory);
-            }
+        match allocate(kind, purpose) {
             Err(error) if error.is_out_of_memory() => refusal = error,
-            Err(error) => return Err(error),
+            granted => return granted,
         }
     }
     Err(refusal)
-}
-
-fn allocate_memory(
-    device: &Device,
-    info: vk::MemoryAllocateInfo,
-    kind: u32,
-    size: u64,
-) -> Result<vk::DeviceMemory> {
-    let mut flags =
-        vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
-    flags.p_next = info.p_next;
-    let info = vk::MemoryAllocateInfo {
-        p_next: (&raw const flags).cast(),
-        ..info.allocation_size(size).memory_type_index(kind)
-    };
-    // SAFETY: the type is the device's, and the chain outlives the call.
-    device.check("vkAllocateMemory", unsafe {
-        device.raw.allocate_memory(&info, None)
-    })
-}
-
-/// Maps new memory of a mappable type for as long as it exists.
-fn map_or_free(device: &Device, memory: vk::DeviceMemory) -> Result<u64> {
-    let flags = vk::MemoryMapFlags::empty();
-    // SAFETY: the memory is not yet mapped, and nothing else has it.
-    unsafe {
-        let mapped = device.raw.map_memory(memory, 0, vk::WHOLE_SIZE, flags);
-        let mapped = mapped.inspect_err(|_| device.raw.free_memory(memory, None));
-        Ok(device.check("vkMapMemory", mapped)? as u64)
-    }
-}
-
-fn count_allocation(device: &Device, size: u64) {
-    device.allocations.fetch_add(1, Relaxed);
-    device.live_allocations.fetch_add(1, Relaxed);
-    log!(
-        Debug,
-        "device {} got {size} bytes from the driver",
-        device.position
-    );
-}
-
-/// After it refuses an import, NVIDIA's driver refuses good requests of that size too, until a
-/// smaller import has been made and freed.
-fn recover_from_refusal(device: &Arc<Device>) {
-    let size = device.adapter.import_alignment.max(crate::os::page_size());
-    if let Ok(page) = Mapping::anywhere(size, 0, Contents::Private) {
-        // SAFETY: the mapping starts on a huge page, and outlives the import.
-        drop(unsafe { Buffer::try_import(device, page.start(), size) });
-    }
 }

@@ -211,11 +211,11 @@ impl CommandBuffer {
     }
 
     /// Lends the `VkCommandBuffer` to the caller's own code, after a full barrier.
-    pub fn lend(&mut self, record: impl FnOnce(*mut c_void)) {
+    pub fn lend(&mut self) -> *mut c_void {
         (self.scope, self.needs_barrier) = (ANYTHING, true);
         self.prepare(ANYTHING);
         self.bound = vk::Pipeline::null();
-        record(self.raw.as_raw() as *mut c_void);
+        self.raw.as_raw() as *mut c_void
     }
 
     /// Comes before each command.

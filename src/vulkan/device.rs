@@ -17,6 +17,7 @@ use super::{Adapter, Named, RequestedFeatures};
 use crate::error::Result;
 use crate::health::Health;
 use crate::invariants::Rank;
+use crate::os::thread::starting_threads;
 use crate::sync::Mutex;
 
 /// Loaders before 1.3.250 or so walk their list of devices without a lock while they look up a
@@ -47,6 +48,7 @@ pub struct Device {
     pub(super) raw: ash::Device,
     pub(super) host_import: ash::ext::external_memory_host::Device,
     pub(super) export: ash::khr::external_memory_fd::Device,
+    pub(super) map_memory2: ash::khr::map_memory2::Device,
     /// The layout of every pipeline: push constants only.
     pub(super) layout: vk::PipelineLayout,
     /// The compute queues, then those of the copy engines.
@@ -64,8 +66,18 @@ impl Device {
         wanted: &RequestedFeatures,
         health: Arc<Health>,
     ) -> Result<Arc<Self>> {
+        starting_threads(|| Self::new(adapter, position, disabled, wanted, health)).map(Arc::new)
+    }
+
+    fn new(
+        adapter: &'static Adapter,
+        position: usize,
+        disabled: u32,
+        wanted: &RequestedFeatures,
+        health: Arc<Health>,
+    ) -> Result<Self> {
         let instance = &adapter.instance.raw;
-        let mut enabled = EnabledFeatures::choose(adapter, wanted)?;
+        let mut enabled = EnabledFeatures::choose(adapter, disabled, wanted)?;
         let grant = QueueGrant::new(adapter)?;
         let compute = (adapter.compute.index, grant.compute);
         let transfer = adapter.transfer.map(|family| (family.index, grant.copy));
@@ -86,6 +98,7 @@ impl Device {
             health,
             host_import: ash::ext::external_memory_host::Device::new(instance, &raw),
             export: ash::khr::external_memory_fd::Device::new(instance, &raw),
+            map_memory2: ash::khr::map_memory2::Device::new(instance, &raw),
             raw,
             layout: vk::PipelineLayout::null(),
             queues: Vec::new(),
@@ -106,13 +119,19 @@ impl Device {
                 device.queues.push(Queue::new(&device.raw, family, index)?);
             }
         }
-        Ok(Arc::new(device))
+        Ok(device)
     }
 
     /// Whether a `VKF_DEVICE_*` bit holds and is not disabled.
     #[inline]
     pub fn has(&self, flag: u32) -> bool {
         self.adapter.flags() & !self.disabled & flag != 0
+    }
+
+    /// Whether its own memory is like any other to the CPU, which then does all its copies. The CPU
+    /// reads uncached memory far slower than the device copies it, also on a unified device.
+    pub fn is_copied_by_cpu(&self) -> bool {
+        self.has(VKF_DEVICE_UNIFIED) && self.adapter.memory.is_all_cached()
     }
 
     /// The index of the first queue that serves `kind`.

@@ -222,7 +222,8 @@ impl Features {
 }
 
 impl EnabledFeatures {
-    pub fn choose(adapter: &Adapter, wanted: &RequestedFeatures) -> Result<Self> {
+    /// `disabled` has the `VKF_DEVICE_*` bits that are turned off.
+    pub fn choose(adapter: &Adapter, disabled: u32, wanted: &RequestedFeatures) -> Result<Self> {
         let defaults = [
             ash::ext::external_memory_host::NAME,
             ash::ext::memory_budget::NAME,
@@ -238,6 +239,16 @@ impl EnabledFeatures {
             extensions: defaults.map(CStr::to_owned).collect(),
             others: Vec::new(),
         };
+        if adapter.needs_placed_maps(disabled) {
+            let names = [
+                ash::khr::map_memory2::NAME,
+                ash::ext::map_memory_placed::NAME,
+            ];
+            enabled.extensions.extend(names.map(CStr::to_owned));
+            // memoryMapPlaced and memoryUnmapReserve.
+            let s_type = Type::PHYSICAL_DEVICE_MAP_MEMORY_PLACED_FEATURES_EXT;
+            enabled.add(adapter, s_type, &[true, false, true])?;
+        }
         for name in &wanted.extensions {
             if !adapter.has_extension(name) {
                 return Err(unsupported!(
@@ -304,6 +315,19 @@ impl EnabledFeatures {
 
     pub fn has_extension(&self, name: &CStr) -> bool {
         self.extensions.iter().any(|known| **known == *name)
+    }
+
+    /// The switches of a struct that only the caller turns on. All are off if it has not.
+    pub fn requested<T: vk::ExtendsPhysicalDeviceFeatures2 + vk::TaggedStructure + Default>(
+        &self,
+    ) -> T {
+        const { assert!(size_of::<T>() <= size_of::<AnyFeatures>()) };
+        let mut others = self.others.iter();
+        match others.find(|other| other.header.s_type == T::STRUCTURE_TYPE) {
+            // SAFETY: a feature struct is a header and switches, as `AnyFeatures` is.
+            Some(found) => unsafe { (&raw const *found).cast::<T>().read() },
+            None => T::default(),
+        }
     }
 
     /// Calls `create` with every struct chained.

@@ -25,8 +25,14 @@ pub fn adapters() -> Result<&'static [Adapter]> {
     static INSTANCE: OnceCell<Instance> = OnceCell::new(Rank::Instance);
     static ADAPTERS: OnceCell<Vec<Adapter>> = OnceCell::new(Rank::Instance);
     os::process::watch_forks();
-    let instance = INSTANCE.get_or_try_init(Instance::create)?;
-    Ok(ADAPTERS.get_or_try_init(|| instance.enumerate())?)
+    if let Some(adapters) = ADAPTERS.get() {
+        return Ok(adapters);
+    }
+    os::thread::fit_default_stack();
+    os::thread::starting_threads(|| {
+        let instance = INSTANCE.get_or_try_init(Instance::create)?;
+        Ok(&ADAPTERS.get_or_try_init(|| instance.enumerate())?[..])
+    })
 }
 
 impl Instance {

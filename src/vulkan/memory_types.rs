@@ -5,6 +5,7 @@ use vkferry_abi::*;
 
 const MAPPABLE: Property =
     Property::from_raw(Property::HOST_VISIBLE.as_raw() | Property::HOST_COHERENT.as_raw());
+const CACHED: Property = Property::from_raw(MAPPABLE.as_raw() | Property::HOST_CACHED.as_raw());
 
 /// Where a buffer's memory should lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,8 +16,11 @@ pub enum Placement {
     DeviceOnly,
     /// The device's own, and mapped.
     Upload,
-    /// Mapped; cached and outside the device if possible.
+    /// Mapped, and cached if any such memory is; outside the device if possible.
     Host,
+    /// As `Host`, but any mapped memory will do when that is full. It is for the library's own
+    /// buffers, and as a last resort.
+    Staging,
 }
 
 /// A physical device's memory types and heaps.
@@ -54,13 +58,41 @@ impl MemoryTypes {
         self.heaps[self.device_heap].size
     }
 
+    pub(super) fn largest_heap(&self) -> u64 {
+        self.heaps.iter().map(|heap| heap.size).max().unwrap_or(0)
+    }
+
+    pub(super) fn heap_size(&self, heap: usize) -> u64 {
+        self.heaps[heap].size
+    }
+
+    pub(super) fn heap_name(&self, heap: usize) -> &'static str {
+        match self.heaps[heap]
+            .flags
+            .contains(vk::MemoryHeapFlags::DEVICE_LOCAL)
+        {
+            true => "device-local",
+            false => "host",
+        }
+    }
+
+    /// For a type that `candidates` has given.
+    pub(super) fn heap_of(&self, index: u32) -> usize {
+        let kind = self.types.iter().find(|kind| kind.0 == index);
+        kind.expect("it is an ordinary type").2
+    }
+
+    /// The heap that host memory comes from first.
+    pub(super) fn host_heap(&self) -> Option<usize> {
+        let best = self.candidates(Placement::Host, !0, 0).first().copied();
+        best.map(|index| self.heap_of(index))
+    }
+
     /// The size of the largest heap that host memory can come from.
     pub fn host_size(&self) -> u64 {
-        let mappable = self.types.iter().filter(|kind| kind.1.contains(MAPPABLE));
-        mappable
-            .map(|kind| self.heaps[kind.2].size)
-            .max()
-            .unwrap_or(0)
+        let kinds = self.candidates(Placement::Host, !0, 0).into_iter();
+        let sizes = kinds.map(|index| self.heap_size(self.heap_of(index)));
+        sizes.max().unwrap_or(0)
     }
 
     pub fn heaps(&self) -> impl Iterator<Item = VkfHeap> {
@@ -69,7 +101,8 @@ impl MemoryTypes {
             VkfHeap {
                 size: heap.size,
                 flags: (u32::from(local) * VKF_HEAP_DEVICE_LOCAL)
-                    | (u32::from(self.heap_offers(index, MAPPABLE)) * VKF_HEAP_HOST_VISIBLE),
+                    | (u32::from(self.heap_offers(index, MAPPABLE)) * VKF_HEAP_HOST_VISIBLE)
+                    | (u32::from(self.heap_offers(index, CACHED)) * VKF_HEAP_HOST_CACHED),
                 reserved: 0,
             }
         })
@@ -85,12 +118,19 @@ impl MemoryTypes {
         self.heap_offers(self.device_heap, MAPPABLE | Property::DEVICE_LOCAL)
     }
 
-    /// Uncached memory does not count, since the CPU reads it far slower than a copy engine does.
-    pub(super) fn is_unified(&self) -> bool {
-        self.heap_offers(
-            self.device_heap,
-            MAPPABLE | Property::DEVICE_LOCAL | Property::HOST_CACHED,
-        )
+    /// Whether the device's memory is the host's. An integrated GPU's is, however its driver divides
+    /// it into heaps.
+    pub(super) fn is_unified(&self, kind: vk::PhysicalDeviceType) -> bool {
+        match kind {
+            vk::PhysicalDeviceType::INTEGRATED_GPU => true,
+            vk::PhysicalDeviceType::DISCRETE_GPU => false,
+            _ => self.is_all_cached(),
+        }
+    }
+
+    /// Whether the CPU can have all of the device's own memory in its caches.
+    pub(super) fn is_all_cached(&self) -> bool {
+        self.heap_offers(self.device_heap, CACHED | Property::DEVICE_LOCAL)
     }
 
     pub(super) fn is_mappable(&self, index: u32) -> bool {
@@ -101,6 +141,9 @@ impl MemoryTypes {
 
     /// The types among `allowed` that can hold `size` bytes, best first.
     pub(super) fn candidates(&self, placement: Placement, allowed: u32, size: u64) -> Vec<u32> {
+        let is_allowed = |index: u32| allowed >> index & 1 != 0;
+        let has_cached =
+            (self.types.iter()).any(|kind| is_allowed(kind.0) && kind.1.contains(CACHED));
         let rank = |flags: Property, heap: usize| {
             let (local, mapped) = (
                 flags.contains(Property::DEVICE_LOCAL),
@@ -114,11 +157,12 @@ impl MemoryTypes {
                     own.then_some((flags.contains(Property::HOST_VISIBLE), false))
                 }
                 Placement::Upload => (local && mapped).then_some((!own, uncached)),
-                Placement::Host => mapped.then_some((uncached, local)),
+                Placement::Host if uncached && has_cached => None,
+                Placement::Host | Placement::Staging => mapped.then_some((uncached, local)),
             }
         };
         let mut ranked: Vec<_> = (self.types.iter())
-            .filter(|(index, _, heap)| allowed >> index & 1 != 0 && size <= self.heaps[*heap].size)
+            .filter(|(index, _, heap)| is_allowed(*index) && size <= self.heaps[*heap].size)
             .filter_map(|&(index, flags, heap)| Some((rank(flags, heap)?, index)))
             .collect();
         ranked.sort();
@@ -130,43 +174,72 @@ impl MemoryTypes {
 mod tests {
     use super::*;
 
-    /// A card with 8 GiB, of which it maps 256 MiB, and whose uncached host type comes first.
-    fn small_window_card() -> MemoryTypes {
-        let heap = |size| vk::MemoryHeap::default().size(size);
-        let kind = |flags, heap| {
+    fn described(heaps: &[u64], types: &[(Property, u32)]) -> MemoryTypes {
+        let heap = |&size| vk::MemoryHeap::default().size(size);
+        let kind = |&(flags, heap)| {
             vk::MemoryType::default()
                 .property_flags(flags)
                 .heap_index(heap)
         };
         MemoryTypes::new(
             &vk::PhysicalDeviceMemoryProperties::default()
-                .memory_heaps(&[heap(8 << 30), heap(32 << 30), heap(256 << 20)])
-                .memory_types(&[
-                    kind(Property::DEVICE_LOCAL, 0),
-                    kind(MAPPABLE, 1),
-                    kind(MAPPABLE | Property::DEVICE_LOCAL, 2),
-                    kind(MAPPABLE | Property::HOST_CACHED, 1),
-                    kind(Property::DEVICE_LOCAL | Property::DEVICE_COHERENT_AMD, 0),
-                ]),
+                .memory_heaps(&Vec::from_iter(heaps.iter().map(heap)))
+                .memory_types(&Vec::from_iter(types.iter().map(kind))),
         )
+    }
+
+    /// A card with 8 GiB, of which it maps 256 MiB, and whose uncached host type comes first.
+    fn small_window_card() -> MemoryTypes {
+        let types = [
+            (Property::DEVICE_LOCAL, 0),
+            (MAPPABLE, 1),
+            (MAPPABLE | Property::DEVICE_LOCAL, 2),
+            (CACHED, 1),
+            (Property::DEVICE_LOCAL | Property::DEVICE_COHERENT_AMD, 0),
+        ];
+        described(&[8 << 30, 32 << 30, 256 << 20], &types)
     }
 
     #[test]
     fn host_memory_is_cached_if_it_can_be() {
-        assert_eq!(
-            small_window_card().candidates(Placement::Host, !0, 1),
-            [3, 1, 2]
-        );
-        assert_eq!(
-            small_window_card().candidates(Placement::Host, 0b11, 1),
-            [1]
-        );
+        let card = small_window_card();
+        assert_eq!(card.candidates(Placement::Host, !0, 1), [3]);
+        assert_eq!(card.candidates(Placement::Host, 0b11, 1), [1]);
+        assert_eq!(card.candidates(Placement::Staging, !0, 1), [3, 1, 2]);
+    }
+
+    #[test]
+    fn an_integrated_gpu_is_unified_whatever_its_types() {
+        use vk::PhysicalDeviceType as Kind;
+        let local = Property::DEVICE_LOCAL;
+        let renoir = [
+            (local, 1),
+            (MAPPABLE, 0),
+            (local | MAPPABLE, 1),
+            (CACHED, 0),
+        ];
+        let incoherent = local | Property::HOST_VISIBLE | Property::HOST_CACHED;
+        let meteor_lake = [(local | MAPPABLE, 0), (incoherent, 0)];
+        let tiger_lake = [(local, 0), (local | MAPPABLE, 0), (local | CACHED, 0)];
+        for (memory, is_cached) in [
+            (described(&[1 << 30, 2 << 30], &renoir), false),
+            (described(&[8 << 30], &meteor_lake), false),
+            (described(&[8 << 30], &tiger_lake), true),
+        ] {
+            let kinds = [Kind::INTEGRATED_GPU, Kind::DISCRETE_GPU, Kind::VIRTUAL_GPU];
+            assert_eq!(
+                kinds.map(|kind| memory.is_unified(kind)),
+                [true, false, is_cached]
+            );
+            assert_eq!(memory.is_all_cached(), is_cached);
+            assert_eq!(memory.host_heap(), Some(0));
+        }
     }
 
     #[test]
     fn a_small_window_serves_only_upload_memory_that_fits() {
         let card = small_window_card();
-        assert!(!card.is_all_mapped() && !card.is_unified());
+        assert!(!card.is_all_mapped() && !card.is_all_cached());
         assert_eq!(card.candidates(Placement::Device, !0, 1), [0]);
         assert_eq!(card.candidates(Placement::Upload, !0, 1), [2]);
         assert!(card.candidates(Placement::Upload, !0, 512 << 20).is_empty());

@@ -8,6 +8,7 @@ use vkferry_abi::VkfConstant;
 
 use super::Device;
 use crate::error::Result;
+use crate::os::thread::starting_threads;
 
 /// A compute `VkPipeline`, with the layout that all of a device's share.
 pub struct Pipeline {
@@ -57,14 +58,14 @@ impl Pipeline {
             .stage(stage)
             .layout(device.layout);
         // SAFETY: the module has the entry point, and a pipeline does not need it once made.
-        let made = unsafe {
+        let made = starting_threads(|| unsafe {
             let made =
                 device
                     .raw
                     .create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
             device.raw.destroy_shader_module(module, None);
             made
-        };
+        });
         Ok(Self {
             raw: device.check("vkCreateComputePipelines", made.map_err(|(_, error)| error))?[0],
             device: device.clone(),

@@ -29,6 +29,8 @@ pub(super) struct Queue {
 
 /// What the lock of a `Queue` guards.
 struct QueueState {
+    /// Whether it has ever been given commands.
+    has_commands: bool,
     raw: vk::Queue,
     submitted: u64,
     /// The value of the latest sparse binding, or 0. Vulkan does not order submissions behind one.
@@ -46,6 +48,7 @@ impl Queue {
                 raw: device.get_device_queue(family, index),
                 submitted: 0,
                 bound: 0,
+                has_commands: false,
             };
             Ok(Self {
                 state: Mutex::new(Rank::Queue, state),
@@ -97,9 +100,18 @@ impl Device {
         self.submits.fetch_add(1, Ordering::Relaxed);
         let mut state = self.queues[queue].state.lock_after_spinning(LOCK_SPIN_TIME);
         let value = state.submitted + 1;
-        let signal = signals.then_some(value);
+        let (signal, has_begun) = (
+            signals.then_some(value),
+            std::mem::replace(&mut state.has_commands, true),
+        );
         // SAFETY: by this function's contract.
-        unsafe { self.submit_locked(queue, &state, &[commands.raw], waits, signal) }?;
+        let submit =
+            || unsafe { self.submit_locked(queue, &state, &[commands.raw], waits, signal) };
+        // A driver or layer may start a queue's thread only now.
+        match has_begun {
+            false => crate::os::thread::starting_threads(submit),
+            true => submit(),
+        }?;
         state.submitted = value;
         Ok(SyncPoint {
             device: self.clone(),
@@ -245,9 +257,12 @@ impl SyncPoint {
             return true;
         }
         let (device, queue) = (&self.device, &self.device.queues[self.queue]);
+        // Mesa's stand-in for the kernel succeeds without writing it, so it must have a value.
+        let mut value = 0;
+        let query = device.raw.fp_v1_2().get_semaphore_counter_value;
         // SAFETY: the semaphore lasts as long as the device.
-        let counter = unsafe { device.raw.get_semaphore_counter_value(queue.timeline) };
-        let counter = counter
+        let counter = unsafe { query(device.raw.handle(), queue.timeline, &mut value) }
+            .result_with_success(value)
             .named("vkGetSemaphoreCounterValue")
             .and_then(|value| match value {
                 // Some drivers report a loss by signalling everything.
@@ -285,9 +300,14 @@ impl SyncPoint {
             // SAFETY: the semaphore lasts as long as the device.
             match unsafe { device.raw.wait_semaphores(&info, time.as_nanos() as u64) } {
                 Err(vk::Result::TIMEOUT) => {}
-                result => result
-                    .named("vkWaitSemaphores")
-                    .map_err(|error| device.health.lose(&error))?,
+                result => {
+                    (result.named("vkWaitSemaphores"))
+                        .map_err(|error| device.health.lose(&error))?;
+                    // The query comes first, since it may show that a reset ended the wait.
+                    if !self.is_done() && !device.health.is_lost() {
+                        queue.completed.fetch_max(self.value, Ordering::AcqRel);
+                    }
+                }
             }
         }
         let done = self.is_done();

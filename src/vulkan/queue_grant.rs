@@ -1,7 +1,7 @@
 //! How many hardware queues a new device gets.
 //!
-//! NVIDIA's driver crashes in `vkCreateDevice` once a process has about 256 channels, of which a
-//! device takes one for each queue and two more. So the library counts them, and refuses earlier.
+//! A driver may crash in `vkCreateDevice` once the process has too many channels. So the library
+//! counts them, and refuses earlier.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -10,12 +10,9 @@ use crate::error::{Result, out_of_memory};
 
 pub(crate) const MAX_COMPUTE_QUEUES: u32 = 4;
 const MAX_COPY_QUEUES: u32 = 2;
-const NVIDIA: u32 = 0x10de;
 const CHANNELS_BESIDE_QUEUES: u32 = 2;
 /// Once this many channels are taken, a device gets one compute queue.
 const PLENTY: u32 = 64;
-/// The rest is left to the process's other users of Vulkan.
-const MAX_CHANNELS: u32 = 200;
 
 static CHANNELS: AtomicU32 = AtomicU32::new(0);
 
@@ -32,19 +29,19 @@ impl QueueGrant {
             adapter.compute.queues,
             adapter.transfer.map_or(0, |family| family.queues),
         );
-        if adapter.vendor_id != NVIDIA {
+        let Some(max_channels) = adapter.traits.max_channels else {
             let (compute, copy) = choose(offered, 0);
             return Ok(Self {
                 compute,
                 copy,
                 channels: 0,
             });
-        }
+        };
         let cost = |taken| {
             let (compute, copy) = choose(offered, taken);
             compute + copy + CHANNELS_BESIDE_QUEUES
         };
-        let within = |taken| Some(taken + cost(taken)).filter(|&sum| sum <= MAX_CHANNELS);
+        let within = |taken| Some(taken + cost(taken)).filter(|&sum| sum <= max_channels);
         let taken = CHANNELS.fetch_update(Relaxed, Relaxed, within).map_err(|taken| {
             out_of_memory!(
                 "cannot open {}: the process's devices hold {taken} of the driver's channels, which is the most; destroy a context first",

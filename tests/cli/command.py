@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,14 @@ class Command(unittest.TestCase):
         self.assert_refused(["bogus", "host_import"], "info", VKFERRY_DISABLE="bogus")
         self.assert_refused(["install"], "info", VK_DRIVER_FILES="absent.json", VK_ICD_FILENAMES="absent.json")
 
+    def test_info_shows_the_masks_and_which_devices_they_leave_out(self):
+        masks = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "-1", "ZE_AFFINITY_MASK": "77"}
+        info = self.info(**masks)
+        self.assertLessEqual(masks.items(), info["environment"].items())
+        outside = [device["outside_mask"] for device in info["devices"]]
+        self.assertEqual(outside, [device["vendor_id"] in (0x10DE, 0x1002, 0x8086) for device in info["devices"]])
+        self.assertEqual(self.vkferry("info", **masks).stdout.count("outside the mask"), sum(outside))
+
     def test_info_says_why_a_route_is_off(self):
         device = self.device(VKFERRY_DISABLE="unified,gather")
         routes = {route["name"]: route for route in device["routes"]}
@@ -88,7 +97,8 @@ class Command(unittest.TestCase):
         for words in ["", "unified", "unified,host_import", "unified,mapped_device,gather"]:
             with self.subTest(words):
                 text = self.vkferry("selftest", VKFERRY_DISABLE=words).stdout
-                self.assertRegex(text, r"\n1\d passed, 0 failed, \d skipped\n$")
+                self.assertRegex(text, r"--report FILE.*\n1\d passed, 0 failed, \d skipped\n$")
+                self.assertRegex(text, r"\nsame address, device +(ok|skipped)")
                 if words == "unified":
                     for route in ["gather", "engine", "shader", "staged", "peer"]:
                         self.assertRegex(text, f" ok .*{route}")
@@ -97,6 +107,59 @@ class Command(unittest.TestCase):
         text = self.vkferry("selftest", status=1, FAULT="byte", **FAULTY).stdout
         self.assertRegex(text, r"one small upload +FAILED: byte 4095 .*\n +It passes with VKFERRY_DISABLE=gather\n")
         self.assertRegex(text, "two devices +ok")
+
+    def test_selftest_says_once_that_a_device_runs_no_work_and_checks_what_needs_none(self):
+        for words in ["", "unified"]:
+            with self.subTest(words):
+                text = self.vkferry("selftest", status=1, FAULT="idle", VKFERRY_DISABLE=words, **FAULTY).stdout
+                self.assertRegex(text, r"\nthe device runs work +FAILED: .* does none of it\n"
+                                 r"allocating each kind +ok.*\ncompiling a kernel +ok.*\n"
+                                 r"(.* skipped: the device runs no work\n)+\n")
+                self.assertRegex(text, r"\n2 passed, 1 failed, \d+ skipped\n$")
+
+    def test_selftest_goes_on_if_the_device_runs_copies_but_no_kernels(self):
+        for words in ["", "unified"]:
+            with self.subTest(words):
+                text = self.vkferry("selftest", status=1, FAULT="kernels", VKFERRY_DISABLE=words, **FAULTY).stdout
+                self.assertRegex(text, r"\nbulk copies +ok")
+                self.assertRegex(text, r"\nkernels +FAILED")
+
+    def report(self):
+        return (self.folder / "report.txt").read_text("utf-8")
+
+    def test_the_report_has_all_that_is_printed_and_every_device_and_the_log(self):
+        (self.folder / "report.txt").write_text("an older report\n" * 10000)
+        # The loader lists a driver's devices once for each manifest that names it.
+        manifest = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
+        variables = {"VK_DRIVER_FILES": f"{manifest}:{shutil.copy(manifest, self.folder)}"} if manifest else {}
+        text = self.vkferry("selftest", "--report", "report.txt", **variables).stdout
+        self.assertTrue(text.endswith("\nThe report is in report.txt.\n"), text)
+        report = self.report()
+        lines = iter(report.splitlines())
+        for line in text.splitlines():
+            self.assertIn(line, lines)
+        for device in self.info(**variables)["devices"]:
+            self.assertIn(f"\nDevice {device['index']}: {device['name']}", report)
+        for pattern in [f"Linux {os.uname().release}", "\nDRM", "\n  log: device 0 got "]:
+            self.assertIn(pattern, report)
+        self.assertNotIn("an older report", report)
+
+    def test_the_report_survives_a_crash_and_shows_where_it_was(self):
+        self.vkferry("selftest", "--report", "report.txt", status=-signal.SIGKILL, FAULT="crash", **FAULTY)
+        self.assertRegex(self.report(), r"\nChecking: one small upload\n(  log: .*\n)+the driver's last words\n$")
+
+    def test_the_report_tells_why_no_check_could_start(self):
+        for variables in [{"VKFERRY_DEVICE": "absent"}, {"VKFERRY_LIBRARY": "absent.so"}]:
+            run = self.vkferry("selftest", "--report", "report.txt", status=1, **variables)
+            self.assertIn("absent", run.stderr)
+            self.assertEqual(run.stdout, "The report is in report.txt.\n")
+            self.assertTrue(self.report().endswith(run.stderr + run.stdout), self.report())
+
+    def test_a_report_that_cannot_be_written_is_refused_before_any_check(self):
+        for path in ["absent/report.txt", ".", "/dev/full"]:
+            run = self.vkferry("selftest", "--report", path, status=1)
+            self.assertEqual(run.stdout, "")
+            self.assertRegex(run.stderr, f"^vkferry: cannot write {path}: .*\n$")
 
     def test_every_row_runs_beside_cuda_and_is_in_every_output(self):
         variables = {"VKFERRY_DISABLE": "unified", **self.mock_cuda()}

@@ -208,6 +208,9 @@ TEST_F(Resources, ServeContainersOfEachKind) {
 }
 
 TEST_F(Resources, KeepTheStandardsPromises) {
+  if (!(context.properties().same_address_kinds >> VKF_MEMORY_HOST & 1)) {
+    GTEST_SKIP() << "host memory cannot have the same address";
+  }
   HostResource resource(context, 0, VKF_ALLOC_SAME_ADDRESS), other(context);
   EXPECT_TRUE(resource == resource && resource != other);
   void* nothing = resource.allocate(0, 65536);

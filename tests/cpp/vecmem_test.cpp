@@ -1,3 +1,4 @@
+#include <string>
 #include <vecmem/containers/data/jagged_vector_buffer.hpp>
 #include <vecmem/containers/data/vector_buffer.hpp>
 #include <vecmem/containers/jagged_vector.hpp>
@@ -29,6 +30,10 @@ class Vecmem : public OnDevice {
     stream.launch(Kernel(context, follow_spv), view.size(), Args{view.ptr()});
   }
 
+  bool has_shared_memory() const {
+    return context.properties().same_address_kinds >> VKF_MEMORY_HOST & 1;
+  }
+
   vkferry_vecmem::device_memory_resource device{context};
   vkferry_vecmem::host_memory_resource host{context};
   vkferry_vecmem::shared_memory_resource shared{context};
@@ -41,6 +46,17 @@ TEST_F(Vecmem, ResourcesGiveTheirKindAndRefuseZeroBytes) {
   EXPECT_EQ(context.pointer_info(Vector(4, &host).data()).kind, VKF_MEMORY_HOST);
   EXPECT_EQ(context.stats().bytes_in_use, 0u);
   EXPECT_THROW(static_cast<void>(device.allocate(0)), std::bad_alloc);
+}
+
+TEST_F(Vecmem, TheSharedResourceAllocatesOrTellsWhatToUseInstead) {
+  try {
+    EXPECT_EQ(context.pointer_info(Vector(4, &shared).data()).kind, VKF_MEMORY_HOST);
+    EXPECT_TRUE(has_shared_memory());
+  } catch (const vkferry::BadAlloc& error) {
+    EXPECT_FALSE(has_shared_memory());
+    EXPECT_EQ(error.status(), VKF_ERROR_UNSUPPORTED);
+    EXPECT_NE(std::string(error.what()).find("device_memory_resource"), std::string::npos);
+  }
 }
 
 TEST_F(Vecmem, ASynchronousCopyIsCompleteOnReturn) {
@@ -63,6 +79,7 @@ TEST_F(Vecmem, AKernelFollowsThePointersInAJaggedBuffer) {
 }
 
 TEST_F(Vecmem, AKernelWorksOnSharedContainersInPlace) {
+  if (!has_shared_memory()) GTEST_SKIP() << "the device has no shared resource";
   Jagged rows = rows_from(10, shared);
   const auto data = vecmem::get_data(rows);
   add_one(data);

@@ -51,12 +51,18 @@ pub const VKF_EVENT_TIMING: u32 = 1;
 /// overlap work that it does not conflict with, also on its own stream.
 pub const VKF_KERNEL_ONLY_RANGES: u64 = 1;
 /// Allocation flag: the pointer is also the address that kernels on the allocation's device use.
+/// VkfDeviceProperties.same_address_kinds tells which kinds can have it.
 pub const VKF_ALLOC_SAME_ADDRESS: u32 = 1;
 /// Allocation flag, for device memory: vkf_mem_export can share it.
 pub const VKF_ALLOC_EXPORTABLE: u32 = 2;
+/// Allocation flag, for host and managed memory: its pages are the process's own, which O_DIRECT,
+/// RDMA and other contexts can pin. Without it, they may be a mapping of the driver's. Without
+/// VKF_DEVICE_HOST_IMPORT, only managed memory that lacks the same address is sure to get it.
+pub const VKF_ALLOC_IMPORTABLE: u32 = 4;
 /// Registration flag: refuse every write to the range.
 pub const VKF_REGISTER_READ_ONLY: u32 = 1;
-/// Registration flag: fail with VKF_ERROR_UNSUPPORTED instead of staging.
+/// Registration flag: fail with VKF_ERROR_UNSUPPORTED instead of staging. It also pins what would
+/// be staged only because pinned pages slow the driver down.
 pub const VKF_REGISTER_REQUIRE_PINNED: u32 = 2;
 /// Pointer flag: every device reaches all of this host memory without staging.
 pub const VKF_POINTER_PINNED: u32 = 1;
@@ -84,13 +90,14 @@ pub const VKF_LOG_DEBUG: u32 = 4;
 
 /// Device flag: a CPU implementation of Vulkan, such as lavapipe.
 pub const VKF_DEVICE_SOFTWARE: u32 = 1;
-/// Device flag: device memory is host memory. Off with VKFERRY_DISABLE=unified.
+/// Device flag: device memory is host memory, as on every integrated GPU, so managed memory that
+/// fits one of its allocations has one copy. Off with VKFERRY_DISABLE=unified.
 pub const VKF_DEVICE_UNIFIED: u32 = 2;
 /// Device flag: the driver offers to pin host memory. Off with VKFERRY_DISABLE=host_import.
 pub const VKF_DEVICE_HOST_IMPORT: u32 = 4;
 /// Device flag: the CPU can write all device memory. Off with VKFERRY_DISABLE=mapped_device.
 pub const VKF_DEVICE_MAPPED: u32 = 8;
-/// Device flag: allocations can exceed max_allocation_size. Off with VKFERRY_DISABLE=sparse.
+/// Device flag: device memory can exceed max_allocation_size. Off with VKFERRY_DISABLE=sparse.
 pub const VKF_DEVICE_SPARSE: u32 = 16;
 /// Device flag: the library's copy and set shaders run. Off with VKFERRY_DISABLE=gather.
 pub const VKF_DEVICE_GATHER: u32 = 32;
@@ -104,13 +111,18 @@ pub const VKF_DEVICE_EXPORT: u32 = 256;
 pub const VKF_DEVICE_INT64: u32 = 512;
 /// Device flag: kernels can use 64-bit floats.
 pub const VKF_DEVICE_FLOAT64: u32 = 1024;
+/// Device flag: CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or ZE_AFFINITY_MASK
+/// leaves it out, so it may be another job's. It can still be named. Since API version 2.
+pub const VKF_DEVICE_OUTSIDE_MASK: u32 = 2048;
 
 /// Heap flag: the device's own memory.
 pub const VKF_HEAP_DEVICE_LOCAL: u32 = 1;
 /// Heap flag: the host can map it.
 pub const VKF_HEAP_HOST_VISIBLE: u32 = 2;
+/// Heap flag: the host can map it through its caches, and so read it at full speed.
+pub const VKF_HEAP_HOST_CACHED: u32 = 4;
 
-/// Route: a CPU copy or set, between host memory or on a unified device.
+/// Route: a CPU copy or set, between host memory or in the cached memory of a unified device.
 pub const VKF_ROUTE_HOST: u32 = 0;
 /// Route: a copy that the CPU makes through a mapping of device memory.
 pub const VKF_ROUTE_MAPPED: u32 = 1;

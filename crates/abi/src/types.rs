@@ -16,7 +16,7 @@ pub struct VkfKernel(());
 pub type VkfCallback = Option<unsafe extern "C" fn(user: *mut c_void, status: VkfStatus)>;
 
 /// Receives a log line, valid during the call. It runs on any thread, possibly on several at
-/// once, and must not call vkferry.
+/// once, and must not call vkferry. It may end its thread or the process.
 pub type VkfLogCallback =
     Option<unsafe extern "C" fn(user: *mut c_void, level: u32, message: *const c_char)>;
 
@@ -47,7 +47,8 @@ pub struct VkfNativeFeatures {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct VkfContextDesc {
     pub struct_size: u32,
-    /// 0: the device that VKFERRY_DEVICE names, else the best.
+    /// 0: the device that VKFERRY_DEVICE names, else the best, following a scheduler's mask such as
+    /// CUDA_VISIBLE_DEVICES.
     pub device_count: u32,
     /// Indices as enumerated, best first. One listed twice is two separate VkDevices.
     pub devices: *const u32,
@@ -94,7 +95,9 @@ pub struct VkfDeviceProperties {
     pub subgroup_size: u32,
     /// Bytes of device-local memory.
     pub memory_size: u64,
-    /// The driver's limit on one allocation. VKF_DEVICE_SPARSE lifts it for device memory.
+    /// The largest allocation, less its alignment if that is above 4 KiB. VKF_DEVICE_SPARSE lifts it
+    /// for device memory, and managed memory may exceed it. Mesa's drivers have no way past it: AMD's
+    /// and Intel's end at 4 GiB, and NVK at 2 GiB.
     pub max_allocation_size: u64,
     pub max_group_count: [u32; 3],
     pub max_group_size: [u32; 3],
@@ -105,11 +108,15 @@ pub struct VkfDeviceProperties {
     pub max_args_size: u32,
     pub heap_count: u32,
     pub heaps: [VkfHeap; 16],
-    /// The same bytes as the device's CUDA or HIP UUID.
+    /// Vulkan's deviceUUID. Under NVIDIA's driver, the same bytes as the device's CUDA UUID.
     pub uuid: [u8; 16],
     pub name: [c_char; 256],
     /// The driver's name and version.
     pub driver: [c_char; 256],
+    /// The bit `1 << kind` for each VKF_MEMORY_* kind that can have VKF_ALLOC_SAME_ADDRESS. The
+    /// others give VKF_ERROR_UNSUPPORTED. Since API version 2.
+    pub same_address_kinds: u32,
+    pub reserved: u32,
 }
 
 /// What a pointer points into.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsStr;
 
+use vkferry_client::DEVICE_MASKS;
+
 /// Sets or removes a variable. Call it on the main thread, while no stream has work.
 pub fn set(name: &str, value: Option<&OsStr>) {
     // SAFETY: every other thread is idle, so none is reading the environment.
@@ -29,7 +31,11 @@ pub fn settings() -> BTreeMap<String, String> {
     let text = |text: &OsStr| text.to_string_lossy().into_owned();
     env::vars_os()
         .map(|(name, value)| (text(&name), text(&value)))
-        .filter(|(name, _)| name.starts_with("VKFERRY_") || name.starts_with("VK_"))
-        .filter(|(name, value)| name != "VKFERRY_LIBRARY" && !value.is_empty())
+        .filter(|(name, value)| {
+            let is_setting = name.starts_with("VKFERRY_") || name.starts_with("VK_");
+            // An empty mask hides every card.
+            DEVICE_MASKS.contains(&name.as_str())
+                || (is_setting && name != "VKFERRY_LIBRARY" && !value.is_empty())
+        })
         .collect()
 }

@@ -37,7 +37,7 @@ pub const FEATURES: [Feature; 10] = [
     feature(VKF_DEVICE_UNIFIED, "unified", true, "device memory is apart from the host's"),
     feature(VKF_DEVICE_HOST_IMPORT, "host_import", true, "the driver cannot import host memory, so registered memory is staged"),
     feature(VKF_DEVICE_MAPPED, "mapped_device", true, "the CPU cannot map all device memory; on a card, enable resizable BAR"),
-    feature(VKF_DEVICE_SPARSE, "sparse", true, "the driver has no sparse binding, so its largest allocation is the limit"),
+    feature(VKF_DEVICE_SPARSE, "sparse", true, "the driver cannot join allocations into a larger one, so its largest is the limit"),
     feature(VKF_DEVICE_GATHER, "gather", true, "the device cannot run the library's shaders"),
     feature(VKF_DEVICE_COPY_ENGINES, "copy_engines", false, "copies have no queues of their own"),
     feature(VKF_DEVICE_TIMESTAMPS, "timestamps", false, "the queues take no timestamps"),
@@ -66,8 +66,11 @@ pub struct Device {
     device_id: u32,
     vulkan_version: String,
     software: bool,
+    outside_mask: bool,
     memory_size: u64,
     max_allocation_size: u64,
+    /// The kinds of memory that can have `VKF_ALLOC_SAME_ADDRESS`.
+    same_address: Vec<&'static str>,
     subgroup_size: u32,
     max_group_count: [u32; 3],
     max_group_size: [u32; 3],
@@ -84,6 +87,7 @@ struct Heap {
     size: u64,
     device_local: bool,
     host_visible: bool,
+    host_cached: bool,
 }
 
 #[derive(Serialize)]
@@ -116,7 +120,7 @@ impl Feature {
 }
 
 fn why_not_route(route: u32, device: &Properties) -> Option<String> {
-    if route != VKF_ROUTE_HOST && device.has(VKF_DEVICE_UNIFIED) {
+    if route != VKF_ROUTE_HOST && device.is_copied_by_cpu() {
         return Some("not needed, as the CPU copies a unified device's memory".into());
     }
     let needs = match route {
@@ -136,9 +140,19 @@ impl Device {
             size: heap.size,
             device_local: heap.flags & VKF_HEAP_DEVICE_LOCAL != 0,
             host_visible: heap.flags & VKF_HEAP_HOST_VISIBLE != 0,
+            host_cached: heap.flags & VKF_HEAP_HOST_CACHED != 0,
         };
         let route = |(route, name)| Support::new(name, why_not_route(route, device));
         let feature = |feature: &Feature| Support::new(feature.name, feature.why_not(device));
+        let kinds = [
+            (VKF_MEMORY_DEVICE, "device"),
+            (VKF_MEMORY_HOST, "host"),
+            (VKF_MEMORY_UPLOAD, "upload"),
+            (VKF_MEMORY_MANAGED, "managed"),
+        ];
+        let same_address = kinds
+            .into_iter()
+            .filter(|kind| device.has_same_address(kind.0));
         let version = device.vulkan_version;
         Self {
             index: device.index,
@@ -155,8 +169,10 @@ impl Device {
                 version & 0xfff
             ),
             software: device.has(VKF_DEVICE_SOFTWARE),
+            outside_mask: device.has(VKF_DEVICE_OUTSIDE_MASK),
             memory_size: device.memory_size,
             max_allocation_size: device.max_allocation_size,
+            same_address: same_address.map(|kind| kind.1).collect(),
             subgroup_size: device.subgroup_size,
             max_group_count: device.max_group_count,
             max_group_size: device.max_group_size,
@@ -208,11 +224,16 @@ impl fmt::Display for Device {
         let word = |holds, word| if holds { word } else { "" };
         let size = |bytes: u64| units::size(bytes as usize);
         let triple = |[x, y, z]: [u32; 3]| format!("{x} × {y} × {z}");
-        let (default, software) = (
+        let (default, software, outside) = (
             word(self.default, ", the default"),
             word(self.software, ", a software device"),
+            word(self.outside_mask, ", outside the mask"),
         );
-        writeln!(f, "Device {}: {}{software}{default}", self.index, self.name)?;
+        writeln!(
+            f,
+            "Device {}: {}{software}{outside}{default}",
+            self.index, self.name
+        )?;
         writeln!(
             f,
             "  Driver    {}, Vulkan {}",
@@ -229,12 +250,22 @@ impl fmt::Display for Device {
             "  Memory    {memory}; the driver's largest allocation is {largest}"
         )?;
         for (index, heap) in self.heaps.iter().enumerate() {
-            let (local, visible) = (
+            let (local, visible, cached) = (
                 word(heap.device_local, ", device-local"),
                 word(heap.host_visible, ", host-visible"),
+                word(heap.host_cached, ", cached"),
             );
-            writeln!(f, "  Heap {index:<4} {}{local}{visible}", size(heap.size))?;
+            writeln!(
+                f,
+                "  Heap {index:<4} {}{local}{visible}{cached}",
+                size(heap.size)
+            )?;
         }
+        writeln!(
+            f,
+            "  Pointers  can be device addresses in {} memory",
+            self.same_address.join(", ")
+        )?;
         let (count, shape) = (triple(self.max_group_count), triple(self.max_group_size));
         writeln!(
             f,
@@ -275,15 +306,14 @@ mod tests {
     use super::*;
 
     fn reason(route: u32, flags: u32, disabled_flags: u32) -> Option<String> {
-        let blank = Properties::blank();
-        why_not_route(
-            route,
-            &Properties(VkfDeviceProperties {
-                flags,
-                disabled_flags,
-                ..blank
-            }),
-        )
+        let mut device = VkfDeviceProperties {
+            flags,
+            disabled_flags,
+            heap_count: 1,
+            ..Properties::blank()
+        };
+        device.heaps[0].flags = VKF_HEAP_DEVICE_LOCAL | VKF_HEAP_HOST_CACHED;
+        why_not_route(route, &Properties(device))
     }
 
     #[test]

@@ -39,7 +39,11 @@ enum Command {
         json: bool,
     },
     /// Check the driver in seconds, and print what a bug report needs
-    Selftest,
+    Selftest {
+        /// Also write one file to send with a bug report: the output, every device, the system and the logs
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
+    },
     /// Time the library beside CUDA, or beside memcpy where there is no CUDA
     Bench(bench::Options),
 }
@@ -53,10 +57,13 @@ fn run(arguments: Arguments) -> Result<bool> {
             Some(path::absolute(library)?.as_os_str()),
         );
     }
-    vkferry_client::load()?;
+    // The self-test loads the library itself, so that its report can tell of a failure to.
+    if !matches!(arguments.command, Command::Selftest { .. }) {
+        vkferry_client::load()?;
+    }
     match arguments.command {
         Command::Info { json } => info::run(json).map(|()| true),
-        Command::Selftest => selftest::run(),
+        Command::Selftest { report } => selftest::run(report.as_deref()),
         Command::Bench(options) => bench::run(&options),
     }
 }

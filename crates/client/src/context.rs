@@ -18,7 +18,7 @@ pub struct ContextBuilder {
 }
 
 impl ContextBuilder {
-    /// Indices as enumerated. Without any, it is the one that `VKFERRY_DEVICE` names, else the best.
+    /// Indices as enumerated. Without any, it is the default device.
     pub fn devices(mut self, devices: &[u32]) -> Self {
         self.devices = devices.to_vec();
         self

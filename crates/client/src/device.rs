@@ -3,10 +3,24 @@
 use std::ffi::c_char;
 use std::ops::Deref;
 
-use vkferry_abi::{VkfDeviceProperties, VkfHeap};
+use vkferry_abi::*;
 
 use crate::error::{Result, fetch, text};
 use crate::{api, load};
+
+/// The variables by which a scheduler narrows the choice of the default device.
+pub const DEVICE_MASKS: [&str; 4] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+];
+
+/// Whether the environment may make another device than the first the default.
+pub fn environment_chooses_device() -> bool {
+    let mut names = DEVICE_MASKS.into_iter().chain(["VKFERRY_DEVICE"]);
+    names.any(|name| std::env::var_os(name).is_some())
+}
 
 /// A device's properties. The C struct's fields are reached through it.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +39,19 @@ impl Properties {
     /// Whether all these `VKF_DEVICE_*` bits hold.
     pub fn has(&self, flags: u32) -> bool {
         self.flags & flags == flags
+    }
+
+    /// Whether memory of a `VKF_MEMORY_*` kind can have `VKF_ALLOC_SAME_ADDRESS`.
+    pub fn has_same_address(&self, kind: u32) -> bool {
+        self.same_address_kinds >> kind & 1 != 0
+    }
+
+    /// Whether the CPU does all copies: the device is unified, and its own memory is cached.
+    pub fn is_copied_by_cpu(&self) -> bool {
+        let cached = VKF_HEAP_DEVICE_LOCAL | VKF_HEAP_HOST_CACHED;
+        let is_own =
+            |heap: &VkfHeap| heap.size == self.memory_size && heap.flags & cached == cached;
+        self.has(VKF_DEVICE_UNIFIED) && self.heaps().iter().any(is_own)
     }
 
     pub fn name(&self) -> String {

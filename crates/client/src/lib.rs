@@ -21,7 +21,10 @@ mod stream;
 
 pub use bytes::{Rng, bytes_of, fill_seeded, first_difference, seeded_bytes};
 pub use context::{Context, ContextBuilder};
-pub use device::{Properties, device_count, device_properties, route_name, routes};
+pub use device::{
+    DEVICE_MASKS, Properties, device_count, device_properties, environment_chooses_device,
+    route_name, routes,
+};
 pub use error::{Error, Result, check, last_error, status_name};
 pub use gate::Gate;
 pub use kernel::{Kernel, KernelBuilder, range, spirv_words};

@@ -27,6 +27,7 @@ enum Shape {
     Other,
     Bool,
     Signed,
+    Float,
     Vector {
         length: u32,
     },
@@ -35,6 +36,7 @@ enum Shape {
         rows: u32,
     },
     Pointer {
+        class: u32,
         pointee: Id,
     },
 }
@@ -84,7 +86,7 @@ impl<'a> Globals<'a> {
             match instruction.op() {
                 Some(Op::Variable) => {
                     let ([pointer, id, class], _) = instruction.split()?;
-                    if let Shape::Pointer { pointee } = globals.type_of(pointer).shape {
+                    if let Some((_, pointee)) = globals.pointer(pointer) {
                         globals.variables.insert(id, (class, pointee));
                     }
                 }
@@ -98,6 +100,18 @@ impl<'a> Globals<'a> {
 
     pub fn size_of(&self, type_id: Id) -> u64 {
         self.type_of(type_id).size
+    }
+
+    pub fn is_float(&self, type_id: Id) -> bool {
+        matches!(self.type_of(type_id).shape, Shape::Float)
+    }
+
+    /// The storage class of a pointer type, and the type that it points to.
+    pub fn pointer(&self, type_id: Id) -> Option<(u32, Id)> {
+        match self.type_of(type_id).shape {
+            Shape::Pointer { class, pointee } => Some((class, pointee)),
+            _ => None,
+        }
     }
 
     pub fn is_constant(&self, id: Id) -> bool {
@@ -141,7 +155,8 @@ impl<'a> Globals<'a> {
         let (size, shape) = match (op, rest) {
             (Op::TypeBool, _) => (4, Shape::Bool),
             (Op::TypeInt, &[width, 1]) => (u64::from(width / 8), Shape::Signed),
-            (Op::TypeInt | Op::TypeFloat, &[width, ..]) => (u64::from(width / 8), Shape::Other),
+            (Op::TypeInt, &[width, ..]) => (u64::from(width / 8), Shape::Other),
+            (Op::TypeFloat, &[width, ..]) => (u64::from(width / 8), Shape::Float),
             (Op::TypeVector, &[part, length]) => (repeated(part, length), Shape::Vector { length }),
             (Op::TypeMatrix, &[column, columns]) => match self.type_of(column).shape {
                 Shape::Vector { length: rows } => {
@@ -155,7 +170,7 @@ impl<'a> Globals<'a> {
                 (size, Shape::Other)
             }
             (Op::TypeStruct, members) => (self.struct_size(id, members, module), Shape::Other),
-            (Op::TypePointer, &[_, pointee]) => (8, Shape::Pointer { pointee }),
+            (Op::TypePointer, &[class, pointee]) => (8, Shape::Pointer { class, pointee }),
             // Its pointee comes later, with the OpTypePointer.
             (Op::TypeForwardPointer, _) => (8, Shape::Other),
             _ => (0, Shape::Other),

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use spirv::{BuiltIn, Decoration, ExecutionMode, Op};
 
-use super::Id;
 use super::binary::{self, Header, Instruction};
 use super::operands::{self, Defines};
+use super::{Id, atomics};
 use crate::error::{Result, invalid};
 
 /// An `OpEntryPoint`.
@@ -16,11 +16,20 @@ pub struct EntryPoint {
     pub name: String,
 }
 
-/// The functions that a function calls, and the global variables that it names.
+/// What some code refers to.
+#[derive(Default)]
+pub struct Uses {
+    /// Only global ones.
+    pub variables: BTreeSet<Id>,
+    /// Each atomic instruction, with its pointer.
+    pub atomics: Vec<(Op, Id)>,
+}
+
+/// The functions that a function calls, and what it refers to itself.
 #[derive(Default)]
 struct Function {
     calls: Vec<Id>,
-    variables: BTreeSet<Id>,
+    uses: Uses,
     has_body: bool,
 }
 
@@ -44,6 +53,8 @@ pub struct Module<'a> {
     names: HashMap<Id, Instruction<'a>>,
     variables: HashSet<Id>,
     functions: HashMap<Id, Function>,
+    /// Every id that is defined, with its type if it has one.
+    types: HashMap<Id, Option<Id>>,
 }
 
 impl<'a> Module<'a> {
@@ -84,6 +95,7 @@ impl<'a> Module<'a> {
         }
         module.check_whole()?;
         ids.check_all_defined()?;
+        module.types = ids.defined;
         Ok(module)
     }
 
@@ -158,9 +170,9 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// The global variables that a function and all that it calls refer to.
-    pub fn variables_used_by(&self, entry: Id) -> Result<BTreeSet<Id>> {
-        let mut used = BTreeSet::new();
+    /// What a function and all that it calls refer to.
+    pub fn used_by(&self, entry: Id) -> Result<Uses> {
+        let mut used = Uses::default();
         let (mut entered, mut left) = (HashSet::from([entry]), HashSet::new());
         // The call stack, with how many of each function's calls have been followed.
         let mut stack = vec![(entry, 0)];
@@ -169,7 +181,8 @@ impl<'a> Module<'a> {
                 continue;
             };
             let Some(&callee) = function.calls.get(followed) else {
-                used.extend(&function.variables);
+                used.variables.extend(&function.uses.variables);
+                used.atomics.extend(&function.uses.atomics);
                 left.insert(id);
                 continue;
             };
@@ -184,6 +197,10 @@ impl<'a> Module<'a> {
             }
         }
         Ok(used)
+    }
+
+    pub fn type_of(&self, value: Id) -> Option<Id> {
+        *self.types.get(&value)?
     }
 
     pub fn execution_mode(&self, entry: &EntryPoint, mode: ExecutionMode) -> Option<&[u32]> {
@@ -224,7 +241,11 @@ impl Function {
             self.calls.push(callee);
         }
         let used = referenced(op, instruction).filter(|id| globals.contains(id));
-        self.variables.extend(used);
+        self.uses.variables.extend(used);
+        let pointer = atomics::pointer_operand(op).and_then(|at| instruction.operands.get(at));
+        self.uses
+            .atomics
+            .extend(pointer.map(|&pointer| (op, pointer)));
         Ok(())
     }
 }
@@ -238,7 +259,8 @@ fn referenced<'a>(op: Op, instruction: &Instruction<'a>) -> impl Iterator<Item =
 /// Which ids are defined, and which are used ahead of that.
 struct Ids {
     bound: u32,
-    defined: HashSet<Id>,
+    /// As `Module::types`.
+    defined: HashMap<Id, Option<Id>>,
     /// The operands of extensions' instructions that might be definitions.
     perhaps_defined: HashSet<Id>,
     used_early: BTreeSet<Id>,
@@ -248,7 +270,7 @@ impl Ids {
     fn new(bound: u32) -> Self {
         Self {
             bound,
-            defined: HashSet::new(),
+            defined: HashMap::new(),
             perhaps_defined: HashSet::new(),
             used_early: BTreeSet::new(),
         }
@@ -260,12 +282,12 @@ impl Ids {
             Defines::Nothing => {}
             Defines::Untyped => {
                 let ([id], _) = instruction.split()?;
-                self.define(id, instruction)?;
+                self.define(id, None, instruction)?;
             }
             Defines::Typed => {
                 let ([result_type, id], _) = instruction.split()?;
                 self.refer(result_type, instruction)?;
-                self.define(id, instruction)?;
+                self.define(id, Some(result_type), instruction)?;
             }
             Defines::Unknown => {
                 let candidates = instruction.operands.iter().take(2);
@@ -277,17 +299,17 @@ impl Ids {
             .try_for_each(|id| self.refer(id, instruction))
     }
 
-    fn define(&mut self, id: Id, instruction: &Instruction) -> Result<()> {
+    fn define(&mut self, id: Id, of_type: Option<Id>, instruction: &Instruction) -> Result<()> {
         self.check_bound(id, instruction)?;
-        match self.defined.insert(id) {
-            true => Ok(()),
-            false => Err(instruction.malformed(&format!("defines the id {id} a second time"))),
+        match self.defined.insert(id, of_type) {
+            None => Ok(()),
+            Some(_) => Err(instruction.malformed(&format!("defines the id {id} a second time"))),
         }
     }
 
     fn refer(&mut self, id: Id, instruction: &Instruction) -> Result<()> {
         self.check_bound(id, instruction)?;
-        if !self.defined.contains(&id) {
+        if !self.defined.contains_key(&id) {
             self.used_early.insert(id);
         }
         Ok(())
@@ -304,7 +326,8 @@ impl Ids {
     }
 
     fn check_all_defined(&self) -> Result<()> {
-        let is_defined = |id: &&Id| self.defined.contains(id) || self.perhaps_defined.contains(id);
+        let is_defined =
+            |id: &&Id| self.defined.contains_key(id) || self.perhaps_defined.contains(id);
         match self.used_early.iter().find(|id| !is_defined(id)) {
             Some(id) => Err(invalid!(
                 "the SPIR-V module is truncated or incomplete: the id {id} is used but not defined"

@@ -7,6 +7,7 @@ use super::*;
 
 const TILED: &[u8] = include_bytes!("samples/tiled.spv");
 const BOUND: &[u8] = include_bytes!("samples/bound.spv");
+const ATOMICS: &[u8] = include_bytes!("samples/atomics.spv");
 const MAIN: [u32; 2] = [u32::from_le_bytes(*b"main"), 0];
 
 fn device() -> Abilities {
@@ -15,6 +16,11 @@ fn device() -> Abilities {
         spirv_version: (1, 5),
         capabilities: vec![Shader, Float64, PhysicalStorageBufferAddresses],
         extensions: vec!["SPV_KHR_physical_storage_buffer"],
+        atomics: Vec::from([false, true].map(|is_shared| AtomicUse {
+            op: crate::vulkan::AtomicOp::Integer,
+            bits: 32,
+            is_shared,
+        })),
         max_group_size: [1024, 512, 64],
         max_group_invocations: 1024,
         max_shared_memory: 32768,
@@ -104,6 +110,44 @@ fn assemble(declarations: &[Vec<u32>], functions: &[(Id, Option<Id>)]) -> Vec<u8
 fn single_invocation() -> Vec<u32> {
     let mode = ExecutionMode::LocalSize as u32;
     encode(Op::ExecutionMode, &[1, mode, 1, 1, 1])
+}
+
+#[test]
+fn each_atomic_needs_the_feature_of_its_storage_class() {
+    use crate::vulkan::AtomicOp::*;
+    let atomic = |op, bits, is_shared| AtomicUse {
+        op,
+        bits,
+        is_shared,
+    };
+    let needed = [
+        atomic(FloatAdd, 32, true),
+        atomic(Integer, 64, false),
+        atomic(FloatAccess, 32, false),
+    ];
+    let with = |atomics: Vec<AtomicUse>| {
+        on_device(ATOMICS, |device| {
+            use Capability::*;
+            device
+                .capabilities
+                .extend([Int64, Int64Atomics, AtomicFloat32AddEXT]);
+            device.extensions.push("SPV_EXT_shader_atomic_float_add");
+            device.atomics = atomics;
+        })
+    };
+    with(needed.to_vec()).unwrap();
+    let causes = [
+        "32-bit atomic float additions in shared memory, which the device has only in buffers",
+        "64-bit integer atomics in buffers, which the device has only in shared memory",
+        "32-bit atomic float loads, stores or exchanges in buffers, which the device has only in",
+    ];
+    for (index, cause) in causes.into_iter().enumerate() {
+        let mut offered = needed.to_vec();
+        offered[index].is_shared ^= true;
+        assert_unsupported(with(offered.clone()), cause);
+        offered.remove(index);
+        assert_unsupported(with(offered), "which the device lacks");
+    }
 }
 
 #[test]

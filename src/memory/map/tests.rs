@@ -45,7 +45,7 @@ proptest! {
                 let expected = model.iter().rposition(|known| known.0.start == start).map(|at| model.remove(at).0);
                 prop_assert_eq!(map.unregister(start).ok().map(|found| found.range.clone()), expected);
             } else {
-                map.register(Arc::new(Registration::of_allocation(start..start + size, read_only))).unwrap();
+                map.register(Registration::of_allocation(start..start + size, read_only)).unwrap();
                 model.push((start..start + size, read_only));
             }
         }

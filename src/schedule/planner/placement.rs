@@ -25,6 +25,8 @@ pub struct DeviceQueues {
     pub engines: usize,
     /// Whether its compute queues can copy by shader.
     pub has_shaders: bool,
+    /// The most that the library moves in a submission of several pieces of work.
+    pub max_job_bytes: u64,
 }
 
 /// Where work was put: in which submission, and in which round of planning, and so in which wave.
@@ -78,7 +80,9 @@ impl<D> QueueSet<D> {
         let add = |(position, device): (usize, DeviceQueues)| {
             let first = queues.len();
             let indices = 0..device.compute + device.engines;
-            queues.extend(indices.map(|index| QueueLoad::new(position, index >= device.compute)));
+            queues.extend(indices.map(|index| {
+                QueueLoad::new(position, index >= device.compute, device.max_job_bytes)
+            }));
             (first, device)
         };
         Self {

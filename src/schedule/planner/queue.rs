@@ -91,6 +91,8 @@ pub struct OpenSubmission<D> {
     earlier_span: Nanos,
     wave: Wave,
     total: Nanos,
+    /// How many more the library may move in it.
+    spare_bytes: u64,
     scratch: u64,
 }
 
@@ -98,6 +100,7 @@ pub struct OpenSubmission<D> {
 pub struct QueueLoad<D> {
     pub device: usize,
     pub is_engine: bool,
+    max_job_bytes: u64,
     /// The number of the last submission that is done.
     pub done: u64,
     /// The ones after it.
@@ -137,6 +140,7 @@ impl<D> OpenSubmission<D> {
             && !(self.is_alone || demand.is_alone)
             && self.submission.works.len() < self.max_commands
             && self.total + demand.time <= MAX_TOTAL
+            && demand.bytes <= self.spare_bytes
             && self.scratch + demand.scratch <= SCRATCH_ROOM
     }
 
@@ -172,6 +176,7 @@ impl<D> OpenSubmission<D> {
             }
         }
         self.total += demand.time;
+        self.spare_bytes = self.spare_bytes.saturating_sub(demand.bytes);
         self.scratch += demand.scratch;
         self.submission.works.push(PlannedWork {
             work,
@@ -183,10 +188,11 @@ impl<D> OpenSubmission<D> {
 }
 
 impl<D> QueueLoad<D> {
-    pub fn new(device: usize, is_engine: bool) -> Self {
+    pub fn new(device: usize, is_engine: bool, max_job_bytes: u64) -> Self {
         Self {
             device,
             is_engine,
+            max_job_bytes,
             done: 0,
             in_flight: VecDeque::new(),
             started: 0,
@@ -269,6 +275,7 @@ impl<D> QueueLoad<D> {
                 ..Wave::default()
             },
             total: 0,
+            spare_bytes: self.max_job_bytes,
             scratch: 0,
         });
     }

@@ -14,7 +14,9 @@ const GPU: DeviceQueues = DeviceQueues {
     compute: 4,
     engines: 2,
     has_shaders: true,
+    max_job_bytes: MAX_JOB_BYTES,
 };
+const MAX_JOB_BYTES: u64 = 256 << 20;
 const SHORT: Nanos = 2000;
 
 /// A set of a program's operations, by their indices.
@@ -75,6 +77,11 @@ fn work() -> impl Strategy<Value = TestWork> {
             starts_on_host: special == 0,
             ends_on_host: special == 1,
             is_alone: special == 2,
+            bytes: if special % 3 == 0 {
+                MAX_JOB_BYTES / 2
+            } else {
+                0
+            },
             scratch: if special > 16 { SCRATCH_ROOM / 2 } else { 0 },
             ..Demand::new(usize::from(device == 0), kind, time)
         };
@@ -106,6 +113,7 @@ fn devices() -> impl Strategy<Value = [DeviceQueues; 2]> {
             compute,
             engines,
             has_shaders,
+            ..GPU
         }),
     )
 }
@@ -289,6 +297,7 @@ impl Simulation {
             |part: fn(&Demand) -> u64| works.iter().map(|w| part(&w.work.demand)).sum::<u64>();
         assert!((1..=MAX_COMMANDS).contains(&works.len()) && works[0].needs_barrier);
         assert!(sum(|demand| demand.time) <= MAX_TOTAL);
+        assert!(sum(|demand| demand.bytes) <= MAX_JOB_BYTES);
         assert!(sum(|demand| demand.scratch) <= SCRATCH_ROOM);
         let mut ops = 0;
         for planned in &works {

@@ -2,15 +2,20 @@
 
 use std::ffi::{CStr, CString, c_char};
 
+use crate::budget::USAGE;
 use crate::ledger::{self, Fault};
-use crate::{hooks, violation};
+use crate::profile::PROFILE;
+use crate::{hooks, lock, malloc, violation};
 
 /// Carries out one of:
 /// - `fail SITE N once` or `fail SITE N onward`, where N counts from 1 and from now;
 /// - `disarm`;
-/// - `forget_calls`: calls are counted from 0 again;
+/// - `hold SITE` and `release`: the next call of that site waits in between;
+/// - `forget_calls` and `forget_most`: that group of counters starts from 0 again;
+/// - `watch_malloc`: vkferry's heap allocations are counted from now on, and can fail;
 /// - `stall` and `resume`: devices accept work but start none in between;
-/// - `lose`: every device is lost now.
+/// - `lose`: every device is lost now;
+/// - `occupy HEAP BYTES`: another process holds that much of a heap from now on.
 ///
 /// # Safety
 /// `command` is a C string.
@@ -28,11 +33,24 @@ pub unsafe extern "C" fn fault_layer_command(command: *const c_char) {
             },
             lasts: duration == "onward",
         })),
+        ["hold", site] => ledger::hold(site),
+        ["release"] => ledger::forget("held"),
         ["disarm"] => ledger::arm(None),
         ["forget_calls"] => ledger::forget("calls"),
+        ["forget_most"] => ledger::forget("most"),
+        ["watch_malloc"] => malloc::watch(),
         ["stall"] => devices.for_each(|device| device.queues.set_stalled(true)),
         ["resume"] => devices.for_each(|device| device.queues.set_stalled(false)),
         ["lose"] => devices.for_each(|device| device.queues.lose()),
+        ["occupy", heap, bytes] => {
+            let heaps = PROFILE
+                .memory
+                .map_or(0, |memory| memory.memory_heap_count as usize);
+            match (heap.parse::<usize>(), bytes.parse()) {
+                (Ok(heap), Ok(bytes)) if heap < heaps => lock(&USAGE).occupied[heap] = bytes,
+                _ => violation(format!("{command:?} needs an imitated heap and a size")),
+            }
+        }
         _ => violation(format!("{command:?} is not a command")),
     }
 }

@@ -1,18 +1,22 @@
 //! Which allocations the imitated driver grants.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use ash::vk::{self, MemoryPropertyFlags as Memory};
 
-use crate::profile::Profile;
+use crate::budget::Usage;
+use crate::profile::{Profile, Refusal};
 
 const FULL: vk::Result = vk::Result::ERROR_OUT_OF_DEVICE_MEMORY;
 
 #[derive(Clone, Copy)]
 pub struct Allocation {
+    pub type_index: u32,
     pub memory_type: vk::MemoryType,
     pub size: u64,
-    pub is_import: bool,
+    /// Where an import starts.
+    pub host_pointer: Option<u64>,
 }
 
 impl Allocation {
@@ -32,11 +36,23 @@ impl Allocation {
         }
     }
 
+    fn is_import(&self) -> bool {
+        self.host_pointer.is_some()
+    }
+
     fn is_in_host_memory(&self) -> bool {
-        self.is_import || !self.has(Memory::DEVICE_LOCAL) || self.has(Memory::HOST_CACHED)
+        self.is_import() || !self.has(Memory::DEVICE_LOCAL) || self.has(Memory::HOST_CACHED)
+    }
+
+    /// Its heap, and how many bytes it takes of that.
+    fn charge(&self, profile: &Profile) -> (usize, u64) {
+        let is_free = self.is_import() && profile.refusal == Refusal::PerDevice;
+        let heap = self.memory_type.heap_index as usize;
+        (heap, if is_free { 0 } else { self.size })
     }
 }
 
+/// The allocations of one device.
 #[derive(Default)]
 pub struct Heaps {
     live: HashMap<vk::DeviceMemory, Allocation>,
@@ -46,13 +62,23 @@ pub struct Heaps {
 }
 
 impl Heaps {
-    pub fn admit(&self, profile: &Profile, wanted: &Allocation) -> Result<(), vk::Result> {
+    pub fn admit(
+        &self,
+        profile: &Profile,
+        usage: &Usage,
+        wanted: &Allocation,
+    ) -> Result<(), vk::Result> {
         if (profile.max_allocations).is_some_and(|most| self.live.len() >= most as usize) {
             return Err(vk::Result::ERROR_TOO_MANY_OBJECTS);
         }
-        let heap = wanted.memory_type.heap_index as usize;
+        let (heap, charge) = wanted.charge(profile);
         let overflows = |memory: vk::PhysicalDeviceMemoryProperties| {
-            !wanted.is_import && wanted.size > memory.memory_heaps[heap].size - self.used[heap]
+            let used = match profile.refusal {
+                Refusal::PerDevice => self.used[heap].saturating_add(usage.occupied[heap]),
+                Refusal::AtAllocation => usage.total(heap),
+                Refusal::AtSubmit => return false,
+            };
+            charge > memory.memory_heaps[heap].size.saturating_sub(used)
         };
         let is_poisoned = |(size, _): &(u64, _)| wanted.is_in_host_memory() && wanted.size >= *size;
         if (profile.max_allocation_size).is_some_and(|largest| wanted.size > largest)
@@ -72,20 +98,34 @@ impl Heaps {
         FULL
     }
 
-    pub fn insert(&mut self, handle: vk::DeviceMemory, allocation: Allocation) {
-        if !allocation.is_import {
-            self.used[allocation.memory_type.heap_index as usize] += allocation.size;
-        } else if let Some((_, cures)) = &mut self.poison {
+    pub fn insert(
+        &mut self,
+        profile: &Profile,
+        usage: &mut Usage,
+        handle: vk::DeviceMemory,
+        allocation: Allocation,
+    ) {
+        let (heap, charge) = allocation.charge(profile);
+        self.used[heap] += charge;
+        usage.own[heap] += charge;
+        if let Some((_, cures)) = &mut self.poison
+            && allocation.is_import()
+        {
             cures.push(handle);
         }
         self.live.insert(handle, allocation);
     }
 
-    pub fn remove(&mut self, handle: vk::DeviceMemory) -> Option<Allocation> {
+    pub fn remove(
+        &mut self,
+        profile: &Profile,
+        usage: &mut Usage,
+        handle: vk::DeviceMemory,
+    ) -> Option<Allocation> {
         let allocation = self.live.remove(&handle)?;
-        if !allocation.is_import {
-            self.used[allocation.memory_type.heap_index as usize] -= allocation.size;
-        }
+        let (heap, charge) = allocation.charge(profile);
+        self.used[heap] -= charge;
+        usage.own[heap] -= charge;
         self.poison.take_if(|(_, cures)| cures.contains(&handle));
         Some(allocation)
     }
@@ -94,19 +134,10 @@ impl Heaps {
         self.live.get(&handle).copied()
     }
 
-    pub fn used(&self, heap: usize) -> u64 {
-        self.used[heap]
+    pub fn imports(&self) -> impl Iterator<Item = Range<u64>> {
+        let pages = |found: &Allocation| found.host_pointer.map(|start| start..start + found.size);
+        self.live.values().filter_map(pages)
     }
-}
-
-/// Whether `/proc/self/maps` shows only private, writable, anonymous memory in the range.
-pub fn is_private_anonymous(maps: &str, start: u64, size: u64) -> bool {
-    maps.lines().all(|line| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let (low, high) = fields[0].split_once('-').expect("a range of addresses");
-        let [low, high] = [low, high].map(|hex| u64::from_str_radix(hex, 16).expect("an address"));
-        high <= start || low >= start + size || (fields[1] == "rw-p" && fields[4] == "0")
-    })
 }
 
 #[cfg(test)]
@@ -115,48 +146,58 @@ mod tests {
 
     use super::*;
 
-    fn on(words: &[&str], type_index: usize, size: u64) -> (Profile, Allocation) {
-        let mut profile = Profile::default();
-        words.iter().for_each(|word| profile.add(word));
+    fn on(words: &str, type_index: u32, size: u64) -> (Profile, Usage, Allocation) {
+        let profile = Profile::parse(words);
         let allocation = Allocation {
-            memory_type: profile.memory.unwrap().memory_types[type_index],
+            type_index,
+            memory_type: profile.memory.unwrap().memory_types[type_index as usize],
             size,
-            is_import: false,
+            host_pointer: None,
         };
-        (profile, allocation)
+        (profile, Usage::NONE, allocation)
     }
 
     #[test]
     fn a_full_window_refuses_until_something_is_freed() {
-        let (profile, half) = on(&["small_bar"], 4, 128 << 20);
+        let (profile, mut usage, half) = on("small_bar", 4, 128 << 20);
         let mut heaps = Heaps::default();
         for handle in [1, 2].map(Handle::from_raw) {
-            heaps.admit(&profile, &half).unwrap();
-            heaps.insert(handle, half);
+            heaps.admit(&profile, &usage, &half).unwrap();
+            heaps.insert(&profile, &mut usage, handle, half);
         }
-        assert_eq!(heaps.admit(&profile, &half), Err(FULL));
-        heaps.remove(Handle::from_raw(1));
-        heaps.admit(&profile, &half).unwrap();
+        assert_eq!(heaps.admit(&profile, &usage, &half), Err(FULL));
+        heaps.remove(&profile, &mut usage, Handle::from_raw(1));
+        heaps.admit(&profile, &usage, &half).unwrap();
+    }
+
+    #[test]
+    fn the_imports_of_another_device_fill_only_heaps_that_are_shared() {
+        let after_imports = |words, type_index| {
+            let (profile, mut usage, mut import) = on(words, type_index, 3 << 30);
+            import.host_pointer = Some(4096);
+            let mut other = Heaps::default();
+            for handle in [1, 2].map(Handle::from_raw) {
+                other.insert(&profile, &mut usage, handle, import);
+            }
+            let answer = Heaps::default().admit(&profile, &usage, &import);
+            (usage.own[1] >> 30, answer)
+        };
+        assert_eq!(after_imports("discrete", 3), (0, Ok(())));
+        assert_eq!(after_imports("anv_arc", 1), (6, Err(FULL)));
+        assert_eq!(after_imports("radv", 5), (6, Ok(())));
     }
 
     #[test]
     fn poison_lasts_until_a_smaller_import_is_freed() {
-        let (profile, host) = on(&["discrete", "poisoning"], 3, 8192);
+        let (profile, mut usage, host) = on("discrete,poisoning", 3, 8192);
         let mut small_import = host;
-        (small_import.size, small_import.is_import) = (4096, true);
+        (small_import.size, small_import.host_pointer) = (4096, Some(4096));
         let mut heaps = Heaps::default();
         assert_eq!(heaps.refuse_import(&profile, 8192), FULL);
-        heaps.admit(&profile, &small_import).unwrap();
-        heaps.insert(Handle::from_raw(1), small_import);
-        assert_eq!(heaps.admit(&profile, &host), Err(FULL));
-        heaps.remove(Handle::from_raw(1));
-        heaps.admit(&profile, &host).unwrap();
-    }
-
-    #[test]
-    fn one_shared_page_makes_a_range_not_private() {
-        let maps = "1000-3000 rw-p 0 00:00 0 [heap]\n3000-4000 rw-s 0 00:19 7 /dev/shm/a b\n";
-        assert!(is_private_anonymous(maps, 0x1000, 0x2000));
-        assert!(!is_private_anonymous(maps, 0x2000, 0x2000));
+        heaps.admit(&profile, &usage, &small_import).unwrap();
+        heaps.insert(&profile, &mut usage, Handle::from_raw(1), small_import);
+        assert_eq!(heaps.admit(&profile, &usage, &host), Err(FULL));
+        heaps.remove(&profile, &mut usage, Handle::from_raw(1));
+        heaps.admit(&profile, &usage, &host).unwrap();
     }
 }

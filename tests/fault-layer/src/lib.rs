@@ -1,23 +1,36 @@
 //! A Vulkan layer for vkferry's tests. It sits just above lavapipe, which accepts nearly everything,
 //! and makes it behave like the drivers that users have.
 //!
-//! - [`profile`]: which driver to imitate, from `FAULT_PROFILE`.
+//! - [`profile`] and [`drivers`]: which driver to imitate, from `FAULT_PROFILE`.
+//! - [`cards`]: a machine of several cards.
 //! - [`ledger`] and [`control`]: counts of calls and live objects, and the call that is to fail.
-//! - [`barriers`], [`heaps`], [`run`] and [`schedule`]: the decisions, as pure code.
+//! - [`addresses`], [`barriers`], [`budget`], [`heaps`], [`imports`], [`job`], [`map_rules`],
+//!   [`run`], [`schedule`] and [`unmask`]: the decisions, as pure code.
+//! - [`pages`]: the memory that stands in for a device's.
 //! - [`hooks`]: the Vulkan functions.
 //! - [`shim`]: `mmap` and `pthread_create`, in a process that also preloads this library.
 //!
 //! `vkferry-stress with PROFILE COMMAND` runs a program under it.
 
+mod addresses;
 mod barriers;
+mod budget;
+mod cards;
 mod control;
+mod drivers;
 mod heaps;
 mod hooks;
+mod imports;
+mod job;
 mod ledger;
+mod malloc;
+mod map_rules;
+mod pages;
 mod profile;
 mod run;
 mod schedule;
 mod shim;
+mod unmask;
 
 use std::sync::{Mutex, MutexGuard};
 

@@ -62,6 +62,16 @@ impl Bindings {
         (self.pushes).retain(|old| old.offset < new.offset || end(old) > end(&new));
         self.pushes.push(new);
     }
+
+    /// The word of the push constants at `offset`.
+    pub fn word(&self, offset: u32) -> Option<u32> {
+        self.pushes.iter().rev().find_map(|push| {
+            let bytes = push
+                .bytes
+                .get(offset.checked_sub(push.offset)? as usize..)?;
+            bytes.first_chunk().copied().map(u32::from_ne_bytes)
+        })
+    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::sync::{LazyLock, Mutex};
 use libc::{off_t, pthread_attr_t, pthread_t};
 use rangemap::RangeSet;
 
+use crate::pages::page_size;
 use crate::{ledger, lock};
 
 static MAPPED: LazyLock<Mutex<RangeSet<usize>>> = LazyLock::new(Mutex::default);
@@ -37,8 +38,7 @@ fn is_called_by_vkferry() -> bool {
 }
 
 fn track(start: *mut c_void, size: usize, change: fn(&mut RangeSet<usize>, Range<usize>)) {
-    // SAFETY: sysconf has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size() as usize;
     let mut mapped = lock(&MAPPED);
     change(
         &mut mapped,

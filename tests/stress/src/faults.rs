@@ -10,8 +10,9 @@ use crate::driver::layer_path;
 
 /// The calls that get memory. Their failure must never lose a context, since an operation's memory
 /// is secured when it is enqueued.
-pub const MEMORY_SITES: [&str; 7] = [
+pub const MEMORY_SITES: [&str; 8] = [
     "import",
+    "malloc",
     "mmap",
     "vkAllocateMemory",
     "vkBindBufferMemory",

@@ -11,6 +11,7 @@ mod model;
 mod scale;
 mod scenarios;
 mod soak;
+mod stand_in;
 mod suite;
 mod support;
 mod sweep;
@@ -35,6 +36,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Test a real driver that has no hardware; scripts/checks/drivers runs this
+    StandIn(stand_in::Options),
     /// Run random programs for long, and check that memory, threads and descriptors stay flat
     Soak(soak::Options),
     /// Compare the cost of ten times as many allocations, registrations and streams
@@ -62,6 +65,7 @@ fn run(task: Task) -> Result<()> {
             ensure!(status.success(), "the program ended with {status}");
             Ok(())
         }
+        Task::StandIn(options) => stand_in::run(options),
         Task::Soak(options) => soak::run(&options),
         Task::Scale => scale::run(),
         Task::Model(options) => model::run(&options),

@@ -11,7 +11,7 @@ use crate::scenarios::{SCENARIOS, Scenario};
 use crate::sweep::sweep;
 
 /// The drivers under which the conformance suite runs. Between them they have every word.
-const DRIVERS: [&str; 8] = [
+const DRIVERS: [&str; 13] = [
     "discrete,validated",
     "discrete,hardware",
     "discrete,small_bar,no_import",
@@ -20,12 +20,17 @@ const DRIVERS: [&str; 8] = [
     "discrete,few_allocations,small_allocations",
     "uncached_only,no_import",
     "uncached_first",
+    "radv",
+    "radv_apu",
+    "anv",
+    "anv_arc",
+    "nvk",
 ];
 
 /// Which sites of the workload, under which profile, and at how many values of N each.
 type Sweep = (&'static str, fn(&str) -> bool, &'static str, usize);
 
-const SWEEPS: [Sweep; 7] = [
+const SWEEPS: [Sweep; 10] = [
     ("a_failing_vulkan_call", is_vulkan, "discrete,preloaded", 4),
     (
         "a_failing_vulkan_call",
@@ -34,6 +39,8 @@ const SWEEPS: [Sweep; 7] = [
         1,
     ),
     ("a_failing_vulkan_call", is_vulkan, "preloaded", 1),
+    ("a_failing_vulkan_call", is_vulkan, "radv,preloaded", 1),
+    ("a_failing_vulkan_call", is_vulkan, "nvk,preloaded", 1),
     ("a_lost_device", is_loss, "discrete,preloaded", 10),
     ("a_lost_device", is_loss, "discrete,hardware,preloaded", 4),
     ("a_lost_device", is_loss, "preloaded", 2),
@@ -43,7 +50,17 @@ const SWEEPS: [Sweep; 7] = [
         "discrete,preloaded",
         12,
     ),
+    (
+        "a_failing_heap_allocation",
+        is_heap,
+        "discrete,preloaded",
+        24,
+    ),
 ];
+
+fn is_heap(site: &str) -> bool {
+    site == "malloc"
+}
 
 fn is_loss(site: &str) -> bool {
     site.starts_with("loss")
@@ -54,11 +71,11 @@ fn is_system(site: &str) -> bool {
 }
 
 fn is_vulkan(site: &str) -> bool {
-    !is_loss(site) && !is_system(site)
+    !is_loss(site) && !is_system(site) && !is_heap(site)
 }
 
 /// A profile, and the model's options under it.
-const MODELS: [(&str, &str); 8] = [
+const MODELS: [(&str, &str); 10] = [
     ("discrete", "--threads 6"),
     ("discrete,validated", "--threads 4"),
     ("discrete,no_import,small_bar", "--threads 4"),
@@ -67,6 +84,8 @@ const MODELS: [(&str, &str); 8] = [
     ("discrete,preloaded", "--threads 4 --refusals"),
     ("discrete,hardware", "--threads 4"),
     ("discrete", "--threads 4 --limit 6"),
+    ("radv", "--threads 4"),
+    ("radv_apu", "--threads 4"),
 ];
 
 #[derive(clap::Args)]

@@ -10,9 +10,9 @@ pub const MIB: usize = 1 << 20;
 
 /// The default device, listed `count` times.
 pub fn on_devices(count: usize) -> client::Result<ContextBuilder> {
-    let index = match std::env::var_os("VKFERRY_DEVICE") {
-        Some(_) => Context::new()?.properties(0)?.index,
-        None => 0,
+    let index = match environment_chooses_device() {
+        true => Context::new()?.properties(0)?.index,
+        false => 0,
     };
     Ok(Context::builder().devices(&vec![index; count]))
 }

@@ -1,5 +1,7 @@
 //! The self-test's checks. Together they take every route, and each compares every byte.
 
+use std::fmt;
+
 use anyhow::{Context as _, Result, ensure};
 use vkferry_client::*;
 
@@ -13,7 +15,18 @@ pub type Check = fn(&mut Context) -> Result<()>;
 /// Above every threshold between routes, and a multiple of nothing.
 const BULK: usize = 9 * MIB + 5;
 
-pub const CHECKS: [(&str, Check); 14] = [
+/// Comes first, since its failure with [`RunsNoWork`] would explain that of all [`WITH_WORK`].
+pub const PROBE: (&str, Check) = ("the device runs work", runs_work);
+
+/// These mean something even on a device that runs no work.
+pub const WITHOUT_WORK: [(&str, Check); 2] = [
+    ("allocating each kind", allocations),
+    ("compiling a kernel", |context| {
+        Ok(context.kernel(digest::SPIRV)?.destroy()?)
+    }),
+];
+
+pub const WITH_WORK: [(&str, Check); 15] = [
     ("one small upload", |context| {
         round_trip(context, VKF_MEMORY_DEVICE, 4 * KIB)
     }),
@@ -32,6 +45,9 @@ pub const CHECKS: [(&str, Check); 14] = [
     ("same address", |context| {
         kernel(context, VKF_MEMORY_HOST, VKF_ALLOC_SAME_ADDRESS)
     }),
+    ("same address, device", |context| {
+        kernel(context, VKF_MEMORY_DEVICE, VKF_ALLOC_SAME_ADDRESS)
+    }),
     ("managed memory", |context| {
         kernel(context, VKF_MEMORY_MANAGED, 0)
     }),
@@ -39,6 +55,18 @@ pub const CHECKS: [(&str, Check); 14] = [
     ("timestamps", timestamps),
     ("two devices", two_devices),
 ];
+
+/// The error of a device that accepts work and does none of it.
+#[derive(Debug)]
+pub struct RunsNoWork;
+
+impl fmt::Display for RunsNoWork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the driver accepts work, but the device does none of it")
+    }
+}
+
+impl std::error::Error for RunsNoWork {}
 
 fn pinned(context: &Context, bytes: &[u8]) -> Result<Buffer> {
     let buffer = context.alloc(VKF_MEMORY_HOST, bytes.len())?;
@@ -52,6 +80,59 @@ fn expect(context: &Context, stream: &Stream, ptr: impl Into<Ptr>, expected: &[u
     stream.copy(&host, ptr, expected.len())?;
     stream.synchronize()?;
     same_bytes(&host.ptr().read(expected.len()), expected, 0)
+}
+
+/// Any trace of a copy or of a kernel will do. Whether it is right is for the other checks.
+fn runs_work(context: &mut Context) -> Result<()> {
+    let (blank, stream) = (vec![0; BULK], context.stream()?);
+    let (source, result) = (pinned(context, &[1; KIB])?, pinned(context, &blank)?);
+    let is_written = || result.ptr().read(BULK) != blank;
+    // The CPU does a unified device's copies, so they would prove nothing.
+    if !context.properties(0)?.has(VKF_DEVICE_UNIFIED) {
+        let device = context.alloc(VKF_MEMORY_DEVICE, BULK)?;
+        stream.set(&device, 1, BULK)?;
+        stream.copy(&result, &device, BULK)?;
+        stream.synchronize()?;
+        if is_written() {
+            return Ok(());
+        }
+    }
+    let digest = Digest {
+        source: source.ptr(),
+        result: result.ptr(),
+        count: 256,
+        stride: 1,
+    };
+    let kernel = context.kernel(digest::SPIRV)?;
+    digest.launch(&stream, &kernel)?;
+    match stream.synchronize() {
+        // NVK reports a lost device when the timestamps around a kernel are never written.
+        Err(error) if error.status == VKF_ERROR_DEVICE_LOST && !is_written() => {}
+        waited => waited?,
+    }
+    ensure!(is_written(), RunsNoWork);
+    Ok(())
+}
+
+fn allocations(context: &mut Context) -> Result<()> {
+    let bytes = seeded_bytes(9, BULK);
+    for (name, kind) in [
+        ("device", VKF_MEMORY_DEVICE),
+        ("host", VKF_MEMORY_HOST),
+        ("upload", VKF_MEMORY_UPLOAD),
+        ("managed", VKF_MEMORY_MANAGED),
+    ] {
+        let which = || format!("in {name} memory");
+        let memory = context.alloc(kind, BULK).with_context(which)?;
+        if kind != VKF_MEMORY_DEVICE {
+            memory.ptr().write(&bytes);
+            // The end alone, since upload memory is slow to read.
+            let last = BULK - 4 * KIB;
+            same_bytes(&memory.at(last).read(4 * KIB), &bytes[last..], last).with_context(which)?;
+        }
+        memory.free().with_context(which)?;
+    }
+    Ok(())
 }
 
 fn round_trip(context: &Context, kind: u32, size: usize) -> Result<()> {

@@ -1,109 +1,112 @@
 //! `vkferry selftest`: checks the driver in seconds, and prints what a bug report needs.
 
 mod checks;
+mod log;
+mod output;
+mod system;
 
-use std::env;
-use std::ffi::{CStr, c_char, c_void};
-use std::fs;
-use std::io::{Write, stdout};
+use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use vkferry_client::{self as client, Context, Properties, VKF_LOG_WARNING, routes};
+use vkferry_client::{Context, Properties, routes};
 
-use self::checks::{CHECKS, Check};
+use self::checks::{Check, PROBE, RunsNoWork, WITH_WORK, WITHOUT_WORK};
+use self::output::Output;
 use crate::environment;
 use crate::info::{FEATURES, Info};
 use crate::outcome::{Tally, is_skip};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The library's warnings and errors so far, each once.
-static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-unsafe extern "C" fn keep_log_line(_user: *mut c_void, _level: u32, message: *const c_char) {
-    // SAFETY: the message is a C string for the length of the call.
-    let message = unsafe { CStr::from_ptr(message) }.to_string_lossy().into();
-    let mut log = LOG.lock().unwrap_or_else(PoisonError::into_inner);
-    if !log.contains(&message) {
-        log.push(message);
+/// Gives whether no check failed.
+pub fn run(report: Option<&Path>) -> Result<bool> {
+    let out = Output::new(report)?;
+    let passed = test_driver(&out);
+    if let Err(error) = &passed {
+        out.note(&format!("vkferry: {error:#}"))?;
     }
+    if let Some(path) = report {
+        out.print(&format!("The report is in {}.", path.display()))?;
+    }
+    passed
 }
 
-/// Gives whether no check failed.
-pub fn run() -> Result<bool> {
-    // SAFETY: the callback needs no user data, and does not call the library.
-    client::check(unsafe {
-        (client::api().log_set_callback)(Some(keep_log_line), std::ptr::null_mut(), VKF_LOG_WARNING)
-    })?;
-    let (mut info, context) = Info::gather()?;
-    context?;
-    info.devices.retain(|device| device.default);
-    let device = Context::new()?.properties(0)?;
-    let out = &mut stdout();
-    writeln!(out, "{info}\nSystem: {}\n", system())?;
+fn test_driver(out: &Output) -> Result<bool> {
+    let device = describe_machine(out)?;
+    let tally = run_checks(out, &device)?;
+    out.print("")?;
+    for line in log::warnings() {
+        out.print(&format!("Log: {line}"))?;
+    }
+    if !out.has_report() {
+        out.print("`vkferry selftest --report FILE` writes one file to send with a bug report.")?;
+    }
+    out.print(&tally.to_string())?;
+    Ok(tally.failed == 0)
+}
 
+/// Gives the device that the checks will get.
+fn describe_machine(out: &Output) -> Result<Properties> {
+    // This comes before the driver is loaded, which may already crash.
+    let system = format!("System: {}", system::summary());
+    out.note(&format!("{system}\n{}\n", system::cards()))?;
+    log::listen(out.share_report()?)?;
+    let (mut info, context) = Info::gather()?;
+    for other in info.devices.extract_if(.., |device| !device.default) {
+        out.note(&format!("\n{other}"))?;
+    }
+    context?;
+    out.print(&format!("{info}\n{system}\n"))?;
+    Ok(Context::new()?.properties(0)?)
+}
+
+fn run_checks(out: &Output, device: &Properties) -> Result<Tally> {
     let mut tally = Tally::default();
-    for (name, check) in CHECKS {
-        // The name comes first, so that it shows where a driver crashed.
-        write!(out, "{name:<26}")?;
-        out.flush()?;
+    let mut runs_work = true;
+    let first = [PROBE]
+        .into_iter()
+        .chain(WITHOUT_WORK)
+        .map(|check| (check, false));
+    for ((name, check), needs_work) in first.chain(WITH_WORK.map(|check| (check, true))) {
+        let row = out.start_row(name)?;
+        if needs_work && !runs_work {
+            tally.skipped += 1;
+            row.end("skipped: the device runs no work")?;
+            continue;
+        }
         match attempt(check) {
             Some(Ok(routes)) => {
                 tally.passed += 1;
-                writeln!(out, "{}", format!("ok  {routes}").trim_end())?;
+                row.end(format!("ok  {routes}").trim_end())?;
             }
             Some(Err(error)) if is_skip(&error) => {
                 tally.skipped += 1;
-                writeln!(out, "skipped: {error:#}")?;
+                row.end(&format!("skipped: {error:#}"))?;
             }
             Some(Err(error)) => {
                 tally.failed += 1;
-                writeln!(out, "FAILED: {error:#}")?;
-                match remedy(check, &device) {
+                row.end(&format!("FAILED: {error:#}"))?;
+                match remedy(out, check, device)? {
                     Some(setting) => {
-                        writeln!(out, "{:26}It passes with VKFERRY_DISABLE={setting}", "")?
+                        out.remark(&format!("It passes with VKFERRY_DISABLE={setting}"))?
                     }
-                    None => writeln!(out, "{:26}No further word in VKFERRY_DISABLE helps.", "")?,
+                    None if error.is::<RunsNoWork>() => runs_work = false,
+                    None => out.remark("No further word in VKFERRY_DISABLE helps.")?,
                 }
             }
             None => {
                 tally.failed += 1;
-                writeln!(
-                    out,
+                row.end(&format!(
                     "FAILED: it did not end in {PATIENCE:?}, so the other checks are left out"
-                )?;
+                ))?;
                 break;
             }
         }
     }
-    writeln!(out)?;
-    for line in LOG.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-        writeln!(out, "Log: {line}")?;
-    }
-    if tally.failed > 0 {
-        writeln!(out, "Put all of this output in a bug report.")?;
-    }
-    writeln!(out, "{tally}")?;
-    Ok(tally.failed == 0)
-}
-
-fn system() -> String {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let release = read("/etc/os-release");
-    let name = release
-        .lines()
-        .find_map(|line| line.strip_prefix("PRETTY_NAME="));
-    format!(
-        "{}, Linux {}, {}, {} CPUs",
-        name.unwrap_or("unknown distribution").trim_matches('"'),
-        read("/proc/sys/kernel/osrelease").trim(),
-        env::consts::ARCH,
-        thread::available_parallelism().map_or(1, usize::from)
-    )
+    Ok(tally)
 }
 
 /// Runs a check on a thread and a context of its own. Gives the routes that it took, or None if it hangs.
@@ -131,7 +134,7 @@ fn on_new_context(check: Check) -> Result<String> {
 }
 
 /// A value of `VKFERRY_DISABLE`, with one more word than now, under which the check passes.
-fn remedy(check: Check, device: &Properties) -> Option<String> {
+fn remedy(out: &Output, check: Check, device: &Properties) -> Result<Option<String>> {
     let switches = FEATURES.iter().filter(|feature| feature.can_be_disabled);
     let off = switches
         .clone()
@@ -140,9 +143,12 @@ fn remedy(check: Check, device: &Properties) -> Option<String> {
         let words = off.clone().chain([feature]).map(|feature| feature.name);
         let setting = Vec::from_iter(words).join(",");
         let value = Some(setting.as_ref());
-        if environment::with("VKFERRY_DISABLE", value, || attempt(check))?.is_ok() {
-            return Some(setting);
+        out.note(&format!("Again, with VKFERRY_DISABLE={setting}"))?;
+        match environment::with("VKFERRY_DISABLE", value, || attempt(check)) {
+            Some(Ok(_)) => return Ok(Some(setting)),
+            Some(Err(error)) => out.note(&format!("  {error:#}"))?,
+            None => break,
         }
     }
-    None
+    Ok(None)
 }

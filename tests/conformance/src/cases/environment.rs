@@ -17,6 +17,7 @@ fn a_device_is_named_by_index_part_of_its_name_or_uuid() -> Outcome {
         format!(" {} ", last.index),
         part.to_uppercase(),
         last.uuid(),
+        format!("GPU-{}", &last.uuid()[..18]),
     ] {
         step!("VKFERRY_DEVICE={value}");
         let _device = Variable::set("VKFERRY_DEVICE", &value);

@@ -112,7 +112,7 @@ fn a_device_index_past_the_last_is_no_device() -> Outcome {
 /// Rule 26.
 #[apply(isolated!)]
 fn a_software_device_is_the_last_choice_and_can_be_forbidden() -> Outcome {
-    let _unset = os::Variable::set("VKFERRY_DEVICE", "");
+    let _unset = os::Variable::unset_device_choice();
     let is_software = |device: &Properties| device.has(VKF_DEVICE_SOFTWARE);
     let devices = all_devices()?;
     assert!(devices.is_sorted_by_key(is_software));

@@ -257,9 +257,48 @@ fn unmapped_and_unreadable_memory_is_an_error_and_not_a_crash() -> Outcome {
 
 #[apply(case!)]
 fn direct_io_reads_into_host_memory() -> Outcome {
+    need!(
+        !gpu()?.pins_sparingly(),
+        "host memory is the driver's own without VKF_ALLOC_IMPORTABLE"
+    );
+    check_direct_io(0)
+}
+
+#[apply(case!)]
+fn direct_io_reads_into_importable_host_memory() -> Outcome {
+    check_direct_io(VKF_ALLOC_IMPORTABLE)
+}
+
+#[apply(case!)]
+fn another_context_can_pin_importable_memory_and_other_kinds_refuse_the_flag() -> Outcome {
+    // A driver that has refused another test an import may refuse these too.
+    let (gpu, other) = (Gpu::fresh()?, Gpu::fresh()?);
+    let alloc = |kind| gpu.alloc_with(0, kind, MIB, 0, VKF_ALLOC_IMPORTABLE);
+    for kind in [VKF_MEMORY_DEVICE, VKF_MEMORY_UPLOAD] {
+        invalid!(alloc(kind), "VKF_ALLOC_IMPORTABLE");
+    }
+    let (managed, bytes) = (alloc(VKF_MEMORY_MANAGED)?, seeded_bytes(1, MIB));
+    gpu.write(&managed, &bytes)?;
+    assert_same("managed memory", &gpu.read(&managed, MIB)?, &bytes);
+    let page = Mapping::anonymous(MIB)?;
+    if other
+        .register(&page, MIB, VKF_REGISTER_REQUIRE_PINNED)
+        .is_err()
+    {
+        refused!(alloc(VKF_MEMORY_HOST), VKF_ERROR_UNSUPPORTED);
+        return Ok(());
+    }
+    let host = alloc(VKF_MEMORY_HOST)?;
+    assert!(gpu.is_pinned(&host)?);
+    Ok(other
+        .register(&host, MIB, VKF_REGISTER_REQUIRE_PINNED)?
+        .unregister()?)
+}
+
+fn check_direct_io(flags: u32) -> Outcome {
     use std::io::{Read, Write};
     use std::os::unix::fs::OpenOptionsExt;
-    let gpu = gpu()?;
+    let gpu = Gpu::fresh()?;
     let (bytes, mut file) = (seeded_bytes(1, MIB), tempfile::NamedTempFile::new()?);
     file.write_all(&bytes)?;
     let direct = std::fs::File::options()
@@ -271,7 +310,12 @@ fn direct_io_reads_into_host_memory() -> Outcome {
         gpu.has(VKF_DEVICE_HOST_IMPORT),
         "host memory is the driver's own without import"
     );
-    let host = gpu.alloc_with(0, VKF_MEMORY_HOST, MIB, 4096, 0)?;
+    let host = match gpu.alloc_with(0, VKF_MEMORY_HOST, MIB, 4096, flags) {
+        Err(error) if flags != 0 && error.status == VKF_ERROR_UNSUPPORTED => {
+            return Err(Stop::Skipped(error.message));
+        }
+        host => host?,
+    };
     // SAFETY: this is the allocation, which the host may write.
     direct?.read_exact(unsafe { std::slice::from_raw_parts_mut(host.ptr().raw().cast(), MIB) })?;
     let (device, stream) = (gpu.alloc(VKF_MEMORY_DEVICE, MIB)?, gpu.stream()?);

@@ -181,8 +181,12 @@ fn same_address_makes_stored_pointers_work_in_kernels(kind: Kind) -> Outcome {
     let gpu = gpu()?;
     let alloc =
         |size, alignment| gpu.alloc_with(0, kind.code(), size, alignment, VKF_ALLOC_SAME_ADDRESS);
-    if let Err(error) = alloc(256, 0) {
-        need!(error.status != VKF_ERROR_UNSUPPORTED, "{error}");
+    if !gpu.device.has_same_address(kind.code()) {
+        assert_ne!(kind, Device, "every device has it for its own memory");
+        refused!(alloc(256, 0), VKF_ERROR_UNSUPPORTED, gpu.device.name());
+        return Err(Stop::Skipped(
+            "the device refuses it for this kind, as its properties say".into(),
+        ));
     }
     gpu.need_allocation(20 * MIB)?;
     // They stay live, so that later ones meet addresses that are taken.
@@ -199,6 +203,42 @@ fn same_address_makes_stored_pointers_work_in_kernels(kind: Kind) -> Outcome {
         assert_eq!(list.ptr().0 % alignment.max(256), 0);
         walk_a_list(&gpu, &list)?;
         live.push(list);
+    }
+    Ok(())
+}
+
+/// Rules 2 and 5. Such a pointer may be one that no process can map.
+#[apply(case!)]
+fn same_address_device_memory_is_known_by_its_pointer_as_any_other() -> Outcome {
+    let (gpu, other) = (gpu()?, gpu()?);
+    let alloc = |gpu: &Gpu| gpu.alloc_with(0, VKF_MEMORY_DEVICE, MIB, 0, VKF_ALLOC_SAME_ADDRESS);
+    let (memory, foreign) = (alloc(&gpu)?, alloc(&other)?);
+    let found = gpu.query(memory.at(MIB - 1))?;
+    assert_eq!(
+        (found.kind, found.base, found.size),
+        (VKF_MEMORY_DEVICE, memory.ptr().raw(), MIB)
+    );
+    assert!(memory.ptr().0.abs_diff(foreign.ptr().0) >= MIB);
+    invalid!(gpu.register(&memory, 64, 0), "device memory");
+    invalid!(gpu.query(&foreign), "another context");
+    assert_range_refused(
+        &gpu,
+        foreign.ptr(),
+        64,
+        VKF_ERROR_INVALID_ARGUMENT,
+        "another context".into(),
+    )?;
+    assert_range_refused(
+        &gpu,
+        memory.at(MIB - 8),
+        64,
+        VKF_ERROR_OUT_OF_RANGE,
+        hex(&memory),
+    )?;
+    for size in ROUTE_SIZES.into_iter().filter(|&size| size < MIB) {
+        let bytes = seeded_bytes(size as u64, size);
+        gpu.write(memory.at(3), &bytes)?;
+        assert_same("a round trip", &gpu.read(memory.at(3), size)?, &bytes);
     }
     Ok(())
 }

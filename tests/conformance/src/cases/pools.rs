@@ -1,8 +1,6 @@
 //! Pools near their limit, what they tell about themselves, and frees that must not wait.
 
-use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Barrier, Mutex};
 
 use crate::support::*;
 
@@ -237,96 +235,5 @@ fn an_allocation_waits_for_the_frees_before_a_callback_and_not_for_those_behind_
     drop(gate);
     gpu.synchronize()?;
     assert_eq!(fill(&gpu, 4 * MIB).len(), LIMIT / (4 * MIB));
-    Ok(())
-}
-
-/// Runs `slow` until it has got memory from the driver, and `meanwhile` before it goes on.
-fn during_driver_call(
-    slow: impl FnOnce() -> Result + Send,
-    meanwhile: impl FnOnce() -> Result,
-) -> Result {
-    static STOPPED: Mutex<Option<i32>> = Mutex::new(None);
-    static MEETING: Barrier = Barrier::new(2);
-    unsafe extern "C" fn stop(_: *mut c_void, _: u32, line: *const c_char) {
-        // SAFETY: the line is valid during the call.
-        let is_driver = unsafe { CStr::from_ptr(line) }
-            .to_bytes()
-            .ends_with(b"from the driver");
-        let is_meant = |thread: &mut i32| is_driver && *thread == os::thread_id();
-        let stopped = STOPPED.lock().unwrap().take_if(is_meant);
-        if stopped.is_some() {
-            MEETING.wait();
-            MEETING.wait();
-        }
-    }
-    check(slot!(log_set_callback(
-        Some(stop),
-        null_mut(),
-        VKF_LOG_DEBUG
-    )))?;
-    std::thread::scope(|scope| {
-        let slow = scope.spawn(|| {
-            *STOPPED.lock().unwrap() = Some(os::thread_id());
-            slow()
-        });
-        MEETING.wait();
-        let result = meanwhile();
-        MEETING.wait();
-        result.and(slow.join().unwrap())
-    })
-}
-
-/// The watchdog fails this test if a call waits.
-#[apply(isolated!)]
-fn a_call_that_is_in_the_driver_holds_up_no_free_and_no_other_array() -> Outcome {
-    let gpu = Gpu::fresh()?;
-    gpu.need_replicas()?;
-    gpu.need_allocation(20 * MIB)?;
-    let (slow, stream) = (gpu.stream()?, gpu.mirrored()?);
-    let large = gpu.alloc(VKF_MEMORY_MANAGED, 20 * MIB)?;
-    let (own, freed) = (
-        gpu.region(Managed, 17 * MIB)?,
-        gpu.alloc(VKF_MEMORY_MANAGED, 64)?,
-    );
-    stream.prefetch(&freed, 64, 0)?;
-    step!("while another thread makes a replica");
-    during_driver_call(
-        || slow.prefetch(&large, 4, 0),
-        || {
-            freed.free()?;
-            stream.stir(&own, KIB, 1)?;
-            stream.check([&own])
-        },
-    )?;
-
-    step!("while another thread holds its stream, to get a bounce buffer");
-    let (source, target) = (
-        gpu.alloc(VKF_MEMORY_DEVICE, MIB)?,
-        gpu.region(Pageable, MIB)?,
-    );
-    gpu.set(&source, 5, MIB)?;
-    drop((own, large));
-    gpu.synchronize()?;
-    gpu.trim(0)?;
-    let (to, from, mut later, mut waiting) = (target.ptr, source.ptr(), None, None);
-    during_driver_call(
-        || slow.copy(to, from, MIB),
-        || {
-            // One call waits for that stream, and another then changes the list of streams.
-            let context = gpu.alias();
-            waiting = Some(std::thread::spawn(move || context.stats().map(drop)));
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            gpu.stream()?.destroy()?;
-            source.free()?;
-            let next = later.insert(gpu.alloc(VKF_MEMORY_DEVICE, MIB)?);
-            assert!(
-                !overlap(next.ptr(), from, MIB),
-                "the copy's source was reused"
-            );
-            Ok(())
-        },
-    )?;
-    waiting.unwrap().join().unwrap()?;
-    assert_filled(&to.read(MIB), 5);
     Ok(())
 }

@@ -231,7 +231,7 @@ fn requiring_pinned_memory_fails_just_where_it_would_be_staged() -> Outcome {
         let pinned = gpu.is_pinned(&gpu.register(&mapping, mapping.size(), 0)?)?;
         assert!(!pinned || gpu.has(VKF_DEVICE_HOST_IMPORT));
         let strict = gpu.register(&mapping, mapping.size(), VKF_REGISTER_REQUIRE_PINNED);
-        if pinned {
+        if pinned || (gpu.pins_sparingly() && mapping.file().is_none()) {
             assert!(gpu.is_pinned(&strict?)?);
         } else {
             refused!(strict, VKF_ERROR_UNSUPPORTED);

@@ -60,7 +60,7 @@ fn staging_memory_is_taken_when_needed_and_stays_under_256_mib() -> Outcome {
     check()?;
     assert_eq!(
         gpu.stats()?.staging_reserved > 0,
-        !gpu.has(VKF_DEVICE_UNIFIED)
+        !gpu.device.is_copied_by_cpu()
     );
     let share = size / STREAMS;
     in_parallel(STREAMS, |index| {

@@ -21,7 +21,7 @@ fn assert_route(gpu: &Gpu, route: u32, size: usize, work: impl FnOnce() -> Resul
 /// What stands in for `route` on this device.
 fn on_device(gpu: &Gpu, route: u32) -> u32 {
     match route {
-        _ if gpu.has(VKF_DEVICE_UNIFIED) => VKF_ROUTE_HOST,
+        _ if gpu.device.is_copied_by_cpu() => VKF_ROUTE_HOST,
         VKF_ROUTE_GATHER | VKF_ROUTE_SHADER if !gpu.has(VKF_DEVICE_GATHER) => VKF_ROUTE_ENGINE,
         _ => route,
     }
@@ -153,7 +153,7 @@ fn many_small_copies_share_a_few_submits() -> Outcome {
             (0..COUNT).try_for_each(scattered)
         },
     )?;
-    let expected = if gpu.has(VKF_DEVICE_UNIFIED) {
+    let expected = if gpu.device.is_copied_by_cpu() {
         0..=0
     } else {
         1..=COUNT / gpu.copies_per_submit()
@@ -173,7 +173,7 @@ fn only_memory_that_is_not_pinned_is_staged(kind: Kind) -> Outcome {
             stream.copy(&other, device.at(MIB), 2 * MIB)
         },
     )?;
-    let direct = gpu.has(VKF_DEVICE_UNIFIED) || gpu.kernels_reach(&other)?;
+    let direct = gpu.device.is_copied_by_cpu() || gpu.copies_reach(&other)?;
     let upload = if gpu.has(VKF_DEVICE_MAPPED) {
         0
     } else {

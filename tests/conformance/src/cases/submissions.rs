@@ -8,7 +8,7 @@ fn check_one_submission(kind: Kind) -> Outcome {
     const SIZE: usize = 256;
     let gpu = gpu()?;
     need!(
-        gpu.has(VKF_DEVICE_UNIFIED) || gpu.has(VKF_DEVICE_GATHER),
+        gpu.device.is_copied_by_cpu() || gpu.has(VKF_DEVICE_GATHER),
         "without the gather shader, copies go to another queue"
     );
     let ([device, result], stream) = (gpu.regions([Device, kind], SIZE)?, gpu.mirrored()?);
@@ -48,8 +48,8 @@ fn queued_large_uploads_are_split_over_several_submissions() -> Outcome {
     const SIZE: usize = 16 * MIB;
     let gpu = gpu()?;
     need!(
-        !gpu.has(VKF_DEVICE_UNIFIED),
-        "the CPU copies on a unified device"
+        !gpu.device.is_copied_by_cpu(),
+        "the CPU does this device's copies"
     );
     let ([device, host], stream) = (gpu.regions([Device, Host], SIZE)?, gpu.mirrored()?);
     let submits = gpu.growth(

@@ -132,7 +132,7 @@ fn an_allocation_that_fits_succeeds_while_another_thread_asks_for_free_memory() 
     gpu.need_allocation(LIMIT - 2 * MIB)?;
     let (stream, mut rng) = (gpu.stream()?, Rng::new(1));
     // Each round asks the driver for memory, which a real one is slow to give.
-    let usual = match (gpu.has(VKF_DEVICE_SOFTWARE), gpu.has(VKF_DEVICE_UNIFIED)) {
+    let usual = match (gpu.has(VKF_DEVICE_SOFTWARE), gpu.device.is_copied_by_cpu()) {
         (true, true) => 5000,
         (true, false) => 1500,
         (false, _) => 300,

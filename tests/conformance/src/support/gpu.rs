@@ -79,9 +79,9 @@ pub fn limited_gpus(devices: usize) -> Result<Lease> {
 /// The device that a default context gets.
 pub fn default_device() -> Result<Properties> {
     static DEVICE: OnceLock<Result<Properties>> = OnceLock::new();
-    let find = || match std::env::var_os("VKFERRY_DEVICE") {
-        None => device_properties(0),
-        Some(_) => Ok(gpu()?.device),
+    let find = || match environment_chooses_device() {
+        false => device_properties(0),
+        true => Ok(gpu()?.device),
     };
     DEVICE.get_or_init(find).clone()
 }
@@ -167,6 +167,11 @@ impl Gpu {
 
     pub fn has(&self, flags: u32) -> bool {
         self.device.has(flags)
+    }
+
+    /// Whether private memory may be staged until something requires it to be pinned, as on AMD.
+    pub fn pins_sparingly(&self) -> bool {
+        self.device.vendor_id == 0x1002 && self.has(VKF_DEVICE_HOST_IMPORT)
     }
 
     /// The fewest small copies that should share a submission. Without the gather shader each is

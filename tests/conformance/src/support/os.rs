@@ -206,6 +206,17 @@ impl Variable {
         before
     }
 
+    /// Removes all that steers the choice of the default device.
+    pub fn unset_device_choice() -> Vec<Self> {
+        let unset = |name| {
+            let before = Self(name, std::env::var_os(name));
+            Self::put(name, None);
+            before
+        };
+        let names = vkferry_client::DEVICE_MASKS.into_iter();
+        names.chain(["VKFERRY_DEVICE"]).map(unset).collect()
+    }
+
     fn put(name: &str, value: Option<std::ffi::OsString>) {
         assert!(is_alone());
         // SAFETY: the test is alone in its process, and no context is being made.

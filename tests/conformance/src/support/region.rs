@@ -100,9 +100,14 @@ impl Gpu {
         })
     }
 
+    /// Whether the region's own device copies it without staging.
+    pub fn copies_reach(&self, region: &Region) -> Result<bool> {
+        Ok(Kind::ALLOCATED.contains(&region.kind) || self.is_pinned(region)?)
+    }
+
     /// Whether the contract lets kernels on the region's own device use it.
     pub fn kernels_reach(&self, region: &Region) -> Result<bool> {
-        Ok(Kind::ALLOCATED.contains(&region.kind) || self.is_pinned(region)?)
+        Ok(self.copies_reach(region)? || (region.kind == Registered && self.pins_sparingly()))
     }
 }
 

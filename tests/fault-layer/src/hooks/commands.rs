@@ -63,7 +63,6 @@ macro_rules! command_hooks {
 
 command_hooks! {
     dispatches {
-        vkCmdDispatch cmd_dispatch(x: u32, y: u32, z: u32);
         vkCmdDispatchBase cmd_dispatch_base(x0: u32, y0: u32, z0: u32, x: u32, y: u32, z: u32);
         vkCmdDispatchIndirect cmd_dispatch_indirect(buffer: vk::Buffer, offset: u64);
     }
@@ -86,6 +85,16 @@ command_hooks! {
             template: vk::DescriptorUpdateTemplate, layout: vk::PipelineLayout, set: u32,
             data: *const c_void
         );
+    }
+
+    fn vkCmdDispatch(commands: CommandBuffer, x: u32, y: u32, z: u32) {
+        let device = DEVICES.get(commands);
+        let dispatch = move |next: &ash::Device| next.cmd_dispatch(commands, x, y, z);
+        with_recording(commands, |recording, _| {
+            let shader = lock(&device.known_pipelines).get(&recording.bindings.pipeline).copied();
+            recording.loads.extend(shader.and_then(|shader| shader.load(&recording.bindings, x)));
+            recording.dispatch(commands, "vkCmdDispatch", dispatch);
+        });
     }
 
     fn vkCmdBindPipeline(
@@ -120,13 +129,18 @@ command_hooks! {
     ) {
         // Nor have the regions of one copy any order.
         let regions = Vec::from_iter(array(regions, count).iter().rev().copied());
+        let bytes = regions.iter().map(|region| region.size).sum();
         let copy = move |next: &ash::Device| next.cmd_copy_buffer(commands, src, dst, &regions);
-        with_recording(commands, |recording, _| recording.transfer("vkCmdCopyBuffer", copy));
+        with_recording(commands, |recording, _| recording.transfer("vkCmdCopyBuffer", bytes, copy));
     }
 
     fn vkCmdFillBuffer(commands: CommandBuffer, dst: vk::Buffer, at: u64, size: u64, word: u32) {
+        let bytes = match size {
+            vk::WHOLE_SIZE => lock(&DEVICES.get(commands).buffer_sizes)[&dst] - at,
+            _ => size,
+        };
         let fill = move |next: &ash::Device| next.cmd_fill_buffer(commands, dst, at, size, word);
-        with_recording(commands, |recording, _| recording.transfer("vkCmdFillBuffer", fill));
+        with_recording(commands, |recording, _| recording.transfer("vkCmdFillBuffer", bytes, fill));
     }
 
     fn vkCmdUpdateBuffer(
@@ -138,7 +152,9 @@ command_hooks! {
     ) {
         let bytes = array(bytes, size as u32).to_vec();
         let update = move |next: &ash::Device| next.cmd_update_buffer(commands, dst, at, &bytes);
-        with_recording(commands, |recording, _| recording.transfer("vkCmdUpdateBuffer", update));
+        with_recording(commands, |recording, _| {
+            recording.transfer("vkCmdUpdateBuffer", size, update)
+        });
     }
 
     fn vkCmdPipelineBarrier(

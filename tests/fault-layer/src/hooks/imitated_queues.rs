@@ -120,7 +120,7 @@ impl Queues {
         self.changed.notify_all();
     }
 
-    fn is_lost(&self) -> bool {
+    pub fn is_lost(&self) -> bool {
         self.is_lost.load(SeqCst)
     }
 

@@ -1,4 +1,4 @@
-//! Memory and buffers. Every imitated memory type is the driver's first.
+//! Allocating and importing memory. Every imitated memory type is the driver's first.
 
 use std::ffi::c_void;
 
@@ -6,35 +6,76 @@ use ash::vk::{self, MemoryPropertyFlags as Memory};
 
 use super::Callbacks;
 use super::chain::chained;
+use super::mapping::Backing;
 use super::state::{DEVICES, Device};
-use crate::heaps::{Allocation, is_private_anonymous};
-use crate::profile::{Import, PROFILE};
+use crate::budget::USAGE;
+use crate::heaps::Allocation;
+use crate::pages::Pages;
+use crate::profile::PROFILE;
 use crate::{ledger, lock, violation};
 
-fn accepts_import(start: *mut c_void, size: u64) -> bool {
-    match PROFILE.import {
-        Import::Works => true,
-        Import::Absent | Import::Refused => false,
-        Import::PrivateOnly => {
-            let maps = std::fs::read("/proc/self/maps").expect("procfs is mounted");
-            is_private_anonymous(&String::from_utf8_lossy(&maps), start.addr() as u64, size)
-        }
-    }
-}
-
-/// Replaces the driver's set of types with the imitated types that `suits` accepts.
-fn imitate_types(bits: &mut u32, suits: impl Fn(Memory) -> bool) {
-    if let Some(memory) = PROFILE.memory {
-        let types = memory.memory_types_as_slice().iter().enumerate();
-        let suitable = types.filter(|(_, found)| suits(found.property_flags));
-        *bits = suitable.map(|(index, _)| 1 << index).sum();
-    }
-}
-
-/// As on a card, imported memory is the host's, unless there is no other.
-fn can_hold_import(device: &Device, flags: Memory) -> bool {
+/// The `memoryTypeBits` of every host pointer. As on a card, imported memory is the host's, unless
+/// there is no other.
+fn import_types(device: &Device) -> u32 {
     let is_unified = device.memory.memory_heap_count == 1;
-    flags.contains(Memory::HOST_VISIBLE) && (is_unified || !flags.contains(Memory::DEVICE_LOCAL))
+    let types = device.memory.memory_types_as_slice().iter().enumerate();
+    let suitable = types.filter(|(_, found)| {
+        let flags = found.property_flags;
+        flags.contains(Memory::HOST_VISIBLE)
+            && (is_unified || !flags.contains(Memory::DEVICE_LOCAL))
+    });
+    (PROFILE.import_types).unwrap_or(suitable.map(|(index, _)| 1 << index).sum())
+}
+
+fn check_import(device: &Device, wanted: &Allocation, start: u64) -> Result<(), vk::Result> {
+    let size = wanted.size;
+    if import_types(device) >> wanted.type_index & 1 == 0 {
+        violation("host memory is imported as a type that cannot hold it");
+    }
+    if PROFILE.max_import_size.is_some_and(|most| size > most) {
+        violation(format!("an import of {size} bytes would be cut short"));
+    }
+    let maps = || {
+        let maps = std::fs::read("/proc/self/maps").expect("procfs is mounted");
+        String::from_utf8_lossy(&maps).into_owned()
+    };
+    // An injected failure stands for a lack of memory, which no driver punishes.
+    let is_injected = ledger::is_due("import");
+    if !is_injected && PROFILE.import.accepts(start..start + size, maps) {
+        return Ok(());
+    }
+    ledger::add("refused", "import", 1);
+    if PROFILE.refused_import_loses_device && !is_injected {
+        device.lose("refused_import");
+        return Err(vk::Result::ERROR_DEVICE_LOST);
+    }
+    Err(lock(&device.heaps).refuse_import(&PROFILE, size))
+}
+
+/// Whether the layer may put its own pages behind an allocation. Lavapipe can export and bind
+/// sparsely only memory that is its own, and dedicated memory is never bound sparsely.
+///
+/// # Safety
+/// `next` is the `pNext` chain of a `VkMemoryAllocateInfo`.
+unsafe fn can_back(device: &Device, next: *const c_void) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        chained::<vk::ImportMemoryHostPointerInfoEXT>(next).is_none()
+            && chained::<vk::ImportMemoryFdInfoKHR>(next).is_none()
+            && chained::<vk::ExportMemoryAllocateInfo>(next).is_none()
+            && (!device.has_sparse_binding
+                || chained::<vk::MemoryDedicatedAllocateInfo>(next).is_some())
+    }
+}
+
+/// `sign` is 1 for a new allocation, and -1 for one that is freed.
+fn count(allocation: &Allocation, sign: i64) {
+    let bytes = sign * allocation.size as i64;
+    ledger::add("bytes", allocation.class(), bytes);
+    if allocation.host_pointer.is_some() {
+        ledger::add("bytes", "imported", bytes);
+        ledger::add("live", "import", sign);
+    }
 }
 
 hooks! {
@@ -47,23 +88,18 @@ hooks! {
         let (device, mut info) = (DEVICES.get(handle), *info);
         let import = chained::<vk::ImportMemoryHostPointerInfoEXT>(info.p_next);
         let wanted = Allocation {
+            type_index: info.memory_type_index,
             memory_type: device.memory.memory_types_as_slice()[info.memory_type_index as usize],
             size: info.allocation_size,
-            is_import: import.is_some(),
+            host_pointer: import.map(|import| (*import).p_host_pointer as u64),
         };
-        let mut heaps = lock(&device.heaps);
-        if let Some(import) = import {
-            if !can_hold_import(&device, wanted.memory_type.property_flags) {
-                violation("host memory is imported as a type that cannot hold it");
-            }
-            if ledger::is_due("import") || !accepts_import((*import).p_host_pointer, wanted.size) {
-                ledger::add("refused", "import", 1);
-                return heaps.refuse_import(&PROFILE, wanted.size);
-            }
-        } else {
-            may_fail!("vkAllocateMemory");
+        match wanted.host_pointer.map(|start| check_import(&device, &wanted, start)) {
+            Some(Err(error)) => return error,
+            Some(Ok(())) => {}
+            None => may_fail!("vkAllocateMemory"),
         }
-        match heaps.admit(&PROFILE, &wanted) {
+        let (mut heaps, mut usage) = (lock(&device.heaps), lock(&USAGE));
+        match heaps.admit(&PROFILE, &usage, &wanted) {
             Err(vk::Result::ERROR_TOO_MANY_OBJECTS) => violation("maxMemoryAllocationCount is exceeded"),
             Err(error) => return error,
             Ok(()) => {}
@@ -71,37 +107,38 @@ hooks! {
         if PROFILE.memory.is_some() {
             info.memory_type_index = 0;
         }
+        let mut own_import = vk::ImportMemoryHostPointerInfoEXT::default()
+            .handle_type(vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT);
+        let mut backing = None;
+        if let Some(addresses) = PROFILE.addresses.filter(|_| can_back(&device, info.p_next)) {
+            let is_shared = PROFILE.has_placed_maps && wanted.has(Memory::HOST_VISIBLE);
+            let alignment = addresses.alignment(wanted.size);
+            let Some(pages) = Pages::new(wanted.size, alignment, is_shared) else {
+                return vk::Result::ERROR_OUT_OF_DEVICE_MEMORY;
+            };
+            (own_import.p_next, own_import.p_host_pointer) = (info.p_next, pages.start as _);
+            info.p_next = (&raw const own_import).cast();
+            backing = Some(Backing { pages, mapping: None });
+        }
         let result = (device.next.fp_v1_0().allocate_memory)(handle, &info, callbacks, out);
         if result == vk::Result::SUCCESS {
-            heaps.insert(*out, wanted);
-            ledger::add("bytes", wanted.class(), wanted.size as i64);
+            lock(&device.backings).extend(backing.map(|backing| (*out, backing)));
+            heaps.insert(&PROFILE, &mut usage, *out, wanted);
+            count(&wanted, 1);
         }
         device.created("VkDeviceMemory", 1, result)
     }
 
     fn vkFreeMemory(handle: vk::Device, memory: vk::DeviceMemory, callbacks: Callbacks) {
         let device = DEVICES.get(handle);
-        if let Some(freed) = lock(&device.heaps).remove(memory) {
-            ledger::add("bytes", freed.class(), -(freed.size as i64));
+        if let Some(freed) = lock(&device.heaps).remove(&PROFILE, &mut lock(&USAGE), memory) {
+            count(&freed, -1);
         }
         device.destroyed("VkDeviceMemory", memory);
+        // First, since another thread may be given the handle as soon as it is free.
+        let backing = lock(&device.backings).remove(&memory);
         device.next.free_memory(memory, callbacks.as_ref());
-    }
-
-    fn vkMapMemory(
-        handle: vk::Device,
-        memory: vk::DeviceMemory,
-        offset: u64,
-        size: u64,
-        flags: vk::MemoryMapFlags,
-        out: *mut *mut c_void,
-    ) -> vk::Result {
-        may_fail!("vkMapMemory", ERROR_MEMORY_MAP_FAILED);
-        let device = DEVICES.get(handle);
-        if !lock(&device.heaps).get(memory).is_some_and(|found| found.has(Memory::HOST_VISIBLE)) {
-            violation("memory is mapped that is not host-visible");
-        }
-        (device.next.fp_v1_0().map_memory)(handle, memory, offset, size, flags, out)
+        drop(backing);
     }
 
     fn vkGetMemoryHostPointerPropertiesEXT(
@@ -115,7 +152,7 @@ hooks! {
         let next: vk::PFN_vkGetMemoryHostPointerPropertiesEXT =
             device.extension(c"vkGetMemoryHostPointerPropertiesEXT");
         let result = next(handle, kind, pointer, out);
-        imitate_types(&mut (*out).memory_type_bits, |flags| can_hold_import(&device, flags));
+        (*out).memory_type_bits = import_types(&device);
         result
     }
 
@@ -127,48 +164,5 @@ hooks! {
         may_fail!("vkGetMemoryFdKHR", ERROR_TOO_MANY_OBJECTS);
         let next: vk::PFN_vkGetMemoryFdKHR = DEVICES.get(handle).extension(c"vkGetMemoryFdKHR");
         next(handle, info, out)
-    }
-
-    fn vkCreateBuffer(
-        handle: vk::Device,
-        info: *const vk::BufferCreateInfo,
-        callbacks: Callbacks,
-        out: *mut vk::Buffer,
-    ) -> vk::Result {
-        may_fail!("vkCreateBuffer");
-        let (device, mut info) = (DEVICES.get(handle), *info);
-        if !PROFILE.families.is_empty() {
-            (info.sharing_mode, info.queue_family_index_count) = (vk::SharingMode::EXCLUSIVE, 0);
-        }
-        let result = (device.next.fp_v1_0().create_buffer)(handle, &info, callbacks, out);
-        device.created("VkBuffer", 1, result)
-    }
-
-    fn vkGetBufferMemoryRequirements(
-        handle: vk::Device,
-        buffer: vk::Buffer,
-        out: *mut vk::MemoryRequirements,
-    ) {
-        *out = DEVICES.get(handle).next.get_buffer_memory_requirements(buffer);
-        imitate_types(&mut (*out).memory_type_bits, |_| true);
-    }
-
-    fn vkGetBufferMemoryRequirements2(
-        handle: vk::Device,
-        info: *const vk::BufferMemoryRequirementsInfo2,
-        out: *mut vk::MemoryRequirements2,
-    ) {
-        DEVICES.get(handle).next.get_buffer_memory_requirements2(&*info, &mut *out);
-        imitate_types(&mut (*out).memory_requirements.memory_type_bits, |_| true);
-    }
-
-    fn vkBindBufferMemory(
-        handle: vk::Device,
-        buffer: vk::Buffer,
-        memory: vk::DeviceMemory,
-        offset: u64,
-    ) -> vk::Result {
-        may_fail!("vkBindBufferMemory");
-        (DEVICES.get(handle).next.fp_v1_0().bind_buffer_memory)(handle, buffer, memory, offset)
     }
 }

@@ -33,16 +33,21 @@ macro_rules! may_fail {
     };
 }
 
+mod buffers;
 mod chain;
 mod commands;
 mod device;
 mod imitated_queues;
 mod instance;
+mod kernel_driver;
+mod mapping;
 mod memory;
 mod objects;
+mod physical_device;
 mod queue;
 mod recording;
 mod semaphores;
+mod shaders;
 mod state;
 
 use std::ffi::{CStr, c_char};
@@ -56,10 +61,16 @@ type Callbacks<'a> = *const vk::AllocationCallbacks<'a>;
 /// These would hand the layer's queues to the driver.
 const WITHHELD: [&[u8]; 2] = [b"vkQueueSubmit2", b"vkQueueSubmit2KHR"];
 
+/// The functions of `VK_KHR_map_memory2`, which an old lavapipe lacks.
+const MAP_MEMORY_2: [&[u8]; 2] = [b"vkMapMemory2KHR", b"vkUnmapMemory2KHR"];
+
 fn find_device_hook(name: &[u8]) -> vk::PFN_vkVoidFunction {
     let modules = [
         device::find,
         memory::find,
+        mapping::find,
+        buffers::find,
+        shaders::find,
         objects::find,
         commands::find,
         queue::find,
@@ -78,7 +89,9 @@ pub unsafe extern "system" fn fault_layer_instance_function(
     // SAFETY: the caller's promise.
     unsafe {
         let text = CStr::from_ptr(name).to_bytes();
-        let hook = instance::find(text).or_else(|| find_device_hook(text));
+        let hook = instance::find(text)
+            .or_else(|| physical_device::find(text))
+            .or_else(|| find_device_hook(text));
         if hook.is_some() || handle == vk::Instance::null() {
             return hook;
         }
@@ -96,7 +109,11 @@ pub unsafe extern "system" fn fault_layer_device_function(
     // SAFETY: the caller's promise.
     unsafe {
         let text = CStr::from_ptr(name).to_bytes();
-        let next = (state::DEVICES.get(handle).next_function)(handle, name);
+        let device = state::DEVICES.get(handle);
+        if device.has_map_memory_2 && MAP_MEMORY_2.contains(&text) {
+            return find_device_hook(text);
+        }
+        let next = (device.next_function)(handle, name);
         let next = next.filter(|_| !WITHHELD.contains(&text))?;
         find_device_hook(text).or(Some(next))
     }

@@ -47,10 +47,8 @@ object_hooks! {
         vkCreateFence create_fence(FenceCreateInfo) -> Fence;
         vkCreatePipelineLayout create_pipeline_layout(PipelineLayoutCreateInfo) -> PipelineLayout;
         vkCreateQueryPool create_query_pool(QueryPoolCreateInfo) -> QueryPool;
-        vkCreateShaderModule create_shader_module(ShaderModuleCreateInfo) -> ShaderModule;
     }
     destroy {
-        vkDestroyBuffer destroy_buffer(Buffer);
         vkDestroyCommandPool destroy_command_pool(CommandPool);
         vkDestroyFence destroy_fence(Fence);
         vkDestroyPipeline destroy_pipeline(Pipeline);
@@ -79,21 +77,5 @@ object_hooks! {
         let info = if PROFILE.families.is_empty() { *info } else { (*info).queue_family_index(0) };
         let result = (device.next.fp_v1_0().create_command_pool)(handle, &info, callbacks, out);
         device.created("VkCommandPool", 1, result)
-    }
-
-    fn vkCreateComputePipelines(
-        handle: vk::Device,
-        cache: vk::PipelineCache,
-        count: u32,
-        infos: *const vk::ComputePipelineCreateInfo,
-        callbacks: Callbacks,
-        out: *mut vk::Pipeline,
-    ) -> vk::Result {
-        // A pipeline that was not made is null, also after a failure.
-        out.write_bytes(0, count as usize);
-        may_fail!("vkCreateComputePipelines");
-        let device = DEVICES.get(handle);
-        let create = device.next.fp_v1_0().create_compute_pipelines;
-        device.created("VkPipeline", count, create(handle, cache, count, infos, callbacks, out))
     }
 }

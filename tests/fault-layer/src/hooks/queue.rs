@@ -6,8 +6,9 @@ use ash::vk::{self, Handle};
 
 use super::chain::{array, chained, dispatch_key};
 use super::imitated_queues::real;
+use super::kernel_driver;
 use super::state::{DEVICES, Device};
-use crate::profile::PROFILE;
+use crate::profile::{Family, PROFILE};
 use crate::schedule::Batch;
 use crate::{ledger, lock, violation};
 
@@ -81,6 +82,21 @@ fn check(device: &Device, batch: &mut Batch) -> Result<(), String> {
     Ok(())
 }
 
+/// Mesa makes one job of the batches of a call wherever it can.
+///
+/// # Safety
+/// `infos` are valid.
+unsafe fn times_out(device: &Device, infos: &[vk::SubmitInfo]) -> bool {
+    let recordings = lock(&device.recordings);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let commands = (infos.iter())
+            .flat_map(|info| array(info.p_command_buffers, info.command_buffer_count));
+        let recordings = commands.filter_map(|commands| recordings.get(commands));
+        kernel_driver::times_out(recordings.flat_map(|recording| &recording.loads))
+    }
+}
+
 hooks! {
     fn vkGetDeviceQueue(handle: vk::Device, family: u32, index: u32, out: *mut vk::Queue) {
         let device = DEVICES.get(handle);
@@ -102,9 +118,17 @@ hooks! {
         if ledger::is_due("loss_at_submit") {
             device.queues.lose();
         }
+        if let Some(cause) = kernel_driver::refusal(&device) {
+            device.lose(cause);
+        }
         // The submit succeeds, but its work never runs.
         if ledger::is_due("loss_after_submit") {
             device.queues.lose();
+            return vk::Result::SUCCESS;
+        }
+        // So it is with a job that is reset.
+        if !device.queues.is_lost() && times_out(&device, array(infos, count)) {
+            device.lose("job_limit");
             return vk::Result::SUCCESS;
         }
         let batches = array(infos, count).iter().map(|info| {
@@ -198,8 +222,18 @@ hooks! {
     ) -> vk::Result {
         let device = DEVICES.get(handle);
         let read = device.next.fp_v1_0().get_query_pool_results;
-        device.queues.wait("vkGetQueryPoolResults", 0, |_| {
+        let result = device.queues.wait("vkGetQueryPoolResults", 0, |_| {
             read(handle, pool, first, count, size, out, stride, flags)
-        })
+        });
+        // Every query is taken for a timestamp. No family's counter is narrower than 32 bits.
+        if let Some(&Family(_, _, bits)) = PROFILE.families.first()
+            && result == vk::Result::SUCCESS
+            && flags.contains(vk::QueryResultFlags::TYPE_64)
+        {
+            for query in 0..u64::from(count) {
+                *out.byte_add((query * stride) as usize).cast::<u64>() &= u64::MAX >> (64 - bits);
+            }
+        }
+        result
     }
 }

@@ -5,6 +5,7 @@ use ash::vk::{self, CommandBuffer};
 
 use super::state::DEVICES;
 use crate::barriers::{Agent, Scope, Step};
+use crate::job::Load;
 use crate::lock;
 use crate::run::{Bindings, Run};
 
@@ -14,6 +15,7 @@ type Command = Box<dyn FnOnce(&ash::Device) + Send>;
 #[derive(Default)]
 pub struct Recording {
     pub steps: Vec<Step>,
+    pub loads: Vec<Load>,
     pub bindings: Bindings,
     pub is_submitted_once: bool,
     run: Run<Command>,
@@ -37,8 +39,10 @@ impl Recording {
     pub fn transfer(
         &mut self,
         name: &'static str,
+        bytes: u64,
         command: impl FnOnce(&ash::Device) + Send + 'static,
     ) {
+        self.loads.push(Load::Bytes(bytes));
         self.steps.push(Step::Command(name, Agent::Transfer));
         self.run.add_work(Box::new(command));
     }

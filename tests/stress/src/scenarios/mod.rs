@@ -1,7 +1,10 @@
 //! Tests of one behaviour each, with the profiles that it runs under.
 
+mod exit;
 mod hardware;
 mod imports;
+mod masks;
+mod mesa;
 mod oversight;
 mod races;
 mod stalls;
@@ -28,6 +31,8 @@ macro_rules! scenarios {
 }
 
 scenarios! {
+    exit::the_log_callback_may_exit_at_a_loss under "discrete";
+    exit::an_import_in_use_outlasts_an_unregistration_at_exit under "discrete";
     hardware::a_hundred_thousand_allocations_and_five_thousand_registrations_fit_the_limit
         under "discrete,few_allocations", "few_allocations";
     hardware::cached_memory_is_chosen_when_uncached_is_listed_first
@@ -46,6 +51,23 @@ scenarios! {
     imports::a_registration_whose_third_piece_fails_still_succeeds
         under "discrete,small_allocations", "discrete,small_allocations,poisoning";
     imports::a_refused_import_does_not_poison_later_ones under "discrete,private_import,poisoning";
+    masks::the_default_follows_the_mask_and_indices_stay
+        under "nvk,cards", "radv,cards", "anv_arc,cards";
+    masks::a_named_device_beats_the_mask_and_a_short_uuid_must_be_one_cards under "nvk,cards";
+    mesa::each_kind_is_refused_at_the_call_when_its_heap_is_full
+        under "radv", "radv_apu", "anv", "anv_arc", "nvk";
+    mesa::memory_that_another_process_holds_is_refused_at_the_call under "radv";
+    mesa::one_device_imports_nothing_for_the_library under "radv", "radv_apu";
+    mesa::imports_are_bounded_unless_pinning_is_required under "radv", "radv_apu";
+    mesa::two_devices_reach_the_same_host_memory under "radv";
+    mesa::managed_memory_has_one_copy under "radv_apu", "anv";
+    mesa::a_refused_request_takes_no_room_from_other_threads under "radv";
+    mesa::cached_memory_makes_way_for_pinning under "radv_apu";
+    mesa::managed_memory_above_the_largest_allocation_leaves_room_for_windows under "anv";
+    mesa::no_import_has_four_gibibytes under "anv_arc";
+    mesa::host_memory_is_placed_at_its_device_address under "nvk";
+    mesa::without_placed_maps_the_properties_tell_what_is_refused under "nvk,no_placed_maps";
+    mesa::large_work_is_split_into_jobs_that_are_not_reset under "radv", "anv";
     stalls::a_timed_wait_can_be_retried
         under "discrete", "discrete,hardware", "plain";
     stalls::every_waiter_wakes_when_the_device_is_lost
@@ -54,6 +76,7 @@ scenarios! {
         under "discrete", "discrete,hardware", "plain";
     stalls::a_cpu_copy_does_not_overtake_the_device
         under "discrete", "discrete,hardware", "plain";
+    stalls::a_call_that_is_in_the_driver_holds_up_no_free_and_no_other_array under "discrete";
     stalls::queues_that_start_at_once_keep_a_streams_order under "discrete", "discrete,hardware";
     races::destroying_a_stream_that_other_threads_use under "discrete,validated";
     races::destroying_an_event_that_other_threads_use under "discrete,validated";
@@ -67,6 +90,8 @@ scenarios! {
         under "discrete" => "with no barrier that covers TRANSFER_READ | TRANSFER_WRITE";
     oversight::the_layer_sees_a_wait_before_its_signal
         under "discrete" => "waits for the value 1 of a semaphore";
+    oversight::the_layer_loses_a_device_whose_import_is_unmapped under "radv";
+    oversight::the_layer_reports_a_lack_of_memory_at_the_submit under "radv", "discrete,late_refusal";
     oversight::the_layer_sees_a_leaked_object under "discrete" => "1 live VkFence";
     oversight::validation_sees_the_imitated_queue_families
         under "discrete,validated" => "VUID-vkCmdDispatch-commandBuffer-cmdpool";

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use ash::vk::{self, Handle};
 use vkferry_client::*;
 
-use crate::support::Mix;
+use crate::support::*;
 
 fn vulkan_device(context: &Context) -> Result<ash::Device> {
     let native = context.native_device(0)?;
@@ -160,4 +160,25 @@ pub fn validation_sees_the_imitated_queue_families() -> Result<()> {
         device.destroy_command_pool(pool, None);
     }
     Ok(())
+}
+
+/// Breaks the rule that registered memory stays mapped.
+pub fn the_layer_loses_a_device_whose_import_is_unmapped() -> Result<()> {
+    let (context, pages) = (Context::new()?, Mapping::anonymous(MIB)?);
+    let device = context.alloc(VKF_MEMORY_DEVICE, MIB)?;
+    context.set(&device, 1, MIB)?;
+    context.register_raw(&pages, MIB, VKF_REGISTER_REQUIRE_PINNED)?;
+    drop(pages);
+    fails_with(VKF_ERROR_DEVICE_LOST, context.set(&device, 2, MIB)).map(drop)
+}
+
+/// The heaps were large enough when the memory was granted.
+pub fn the_layer_reports_a_lack_of_memory_at_the_submit() -> Result<()> {
+    let context = Context::new()?;
+    let device = context.alloc(VKF_MEMORY_DEVICE, 64 * MIB)?;
+    context.set(&device, 1, MIB)?;
+    for (index, heap) in context.properties(0)?.heaps().iter().enumerate() {
+        crate::faults::command(&format!("occupy {index} {}", heap.size));
+    }
+    fails_with(VKF_ERROR_DEVICE_LOST, context.set(&device, 2, MIB)).map(drop)
 }

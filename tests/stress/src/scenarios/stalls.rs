@@ -197,3 +197,73 @@ pub fn every_waiter_wakes_when_the_device_is_lost() -> Result<()> {
     let context = Context::new()?;
     upload_from(&context, context.alloc(VKF_MEMORY_HOST, SIZE)?.ptr(), SIZE)
 }
+
+/// Runs `slow` until it asks the driver for memory, and `meanwhile` before it goes on.
+fn during_driver_call(
+    slow: impl FnOnce() -> client::Result + Send,
+    meanwhile: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    faults::command("hold vkCreateBuffer");
+    thread::scope(|scope| {
+        let slow = scope.spawn(slow);
+        while faults::counter("held", "vkCreateBuffer") == 0 {
+            ensure!(!slow.is_finished(), "the call did not reach the driver");
+            thread::yield_now();
+        }
+        let result = meanwhile();
+        faults::command("release");
+        result.and(Ok(slow.join().expect("the call does not panic")?))
+    })
+}
+
+/// The time limit fails this test if a call waits.
+pub fn a_call_that_is_in_the_driver_holds_up_no_free_and_no_other_array() -> Result<()> {
+    let context = Context::new()?;
+    let (slow, stream) = (context.stream()?, context.stream()?);
+    let managed = |size| context.alloc(VKF_MEMORY_MANAGED, size);
+    let (large, own, freed) = (managed(20 * MIB)?, managed(17 * MIB)?, managed(64)?);
+    stream.prefetch(&freed, 64, 0)?;
+    // The other thread makes a replica.
+    during_driver_call(
+        || slow.prefetch(&large, 4, 0),
+        || {
+            freed.free()?;
+            stream.prefetch(&own, KIB, 0)?;
+            stream.set(&own, 1, KIB)?;
+            same_bytes("the other array", &stream.read(&own, KIB)?, &[1; KIB])
+        },
+    )?;
+
+    // The other thread holds its stream, to get a bounce buffer.
+    let (source, target) = (
+        context.alloc(VKF_MEMORY_DEVICE, MIB)?,
+        Mapping::anonymous(MIB)?,
+    );
+    context.set(&source, 5, MIB)?;
+    drop((own, large));
+    context.synchronize()?;
+    context.trim(0)?;
+    let (to, from, mut later, mut waiting) = (target.ptr(), source.ptr(), None, None);
+    during_driver_call(
+        || slow.copy(to, from, MIB),
+        || {
+            // One call waits for that stream, and another then changes the list of streams.
+            let alias = context.alias();
+            waiting = Some(thread::spawn(move || alias.stats().map(drop)));
+            thread::sleep(MOMENT);
+            context.stream()?.destroy()?;
+            source.free()?;
+            let next = later.insert(context.alloc(VKF_MEMORY_DEVICE, MIB)?);
+            ensure!(
+                next.ptr().0.abs_diff(from.0) >= MIB,
+                "the copy's source was reused"
+            );
+            Ok(())
+        },
+    )?;
+    waiting
+        .expect("it was started")
+        .join()
+        .expect("the call does not panic")?;
+    same_bytes("the copy", target.bytes(), &vec![5; MIB])
+}

@@ -19,8 +19,8 @@ const REPORTED: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Fault {
-    /// A Vulkan function, import, mmap, pthread_create, loss_at_submit, loss_after_submit or
-    /// loss_at_wait. Without it, nothing fails, and the calls are counted
+    /// A Vulkan function, import, malloc, mmap, pthread_create, loss_at_submit, loss_after_submit
+    /// or loss_at_wait. Without it, nothing fails, and the calls are counted
     site: Option<String>,
     #[arg(default_value_t = 1)]
     nth: u64,
@@ -50,6 +50,7 @@ pub fn run_once(fault: &Fault) -> Result<()> {
     Context::new()?.destroy()?;
     let (usage, objects) = (Usage::now()?, faults::counters("live"));
     faults::command("forget_calls");
+    faults::command("watch_malloc");
     arm(false);
     workload::run()?;
     faults::command("disarm");

@@ -206,21 +206,23 @@ impl<'a> Job<'a> {
 
     fn use_flags(&self) -> Result<()> {
         let device = attempt(|| self.context.properties(0))?;
-        // On lavapipe, the same address takes a path that the library keeps for software devices.
-        for (flags, needed) in [
+        for (kind, flags, is_offered) in [
+            (VKF_MEMORY_DEVICE, VKF_ALLOC_SAME_ADDRESS, true),
             (
+                VKF_MEMORY_HOST,
                 VKF_ALLOC_SAME_ADDRESS,
-                VKF_DEVICE_HOST_IMPORT | VKF_DEVICE_SOFTWARE,
+                device.has_same_address(VKF_MEMORY_HOST),
             ),
-            (VKF_ALLOC_EXPORTABLE, VKF_DEVICE_EXPORT),
+            (
+                VKF_MEMORY_DEVICE,
+                VKF_ALLOC_EXPORTABLE,
+                device.has(VKF_DEVICE_EXPORT),
+            ),
         ] {
-            if !device.has(needed) {
+            if !is_offered {
                 continue;
             }
-            let memory = attempt(|| {
-                self.context
-                    .alloc_with(0, VKF_MEMORY_DEVICE, SMALL, 0, flags)
-            })?;
+            let memory = attempt(|| self.context.alloc_with(0, kind, SMALL, 0, flags))?;
             attempt(|| self.context.set(&memory, 6, SMALL))?;
             self.expect("memory with a flag", memory.ptr(), &[6; SMALL])?;
             if flags == VKF_ALLOC_EXPORTABLE {
@@ -248,8 +250,8 @@ impl<'a> Job<'a> {
     /// Keeps the job true to its purpose as thresholds move.
     fn require_every_route(&self) -> Result<()> {
         let device = self.context.properties(0)?;
-        let has_every_route = !device.has(VKF_DEVICE_UNIFIED)
-            && device.has(VKF_DEVICE_MAPPED | VKF_DEVICE_HOST_IMPORT);
+        let has_every_route =
+            !device.is_copied_by_cpu() && device.has(VKF_DEVICE_MAPPED | VKF_DEVICE_HOST_IMPORT);
         if !has_every_route || !faults::counters("injected").is_empty() {
             return Ok(());
         }

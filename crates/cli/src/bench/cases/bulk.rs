@@ -1,7 +1,7 @@
 //! Large copies and sets.
 
 use anyhow::Result;
-use vkferry_client::{Mapping, VKF_DEVICE_UNIFIED};
+use vkferry_client::Mapping;
 
 use super::Case;
 use super::Target::{AtLeast, OverCuda};
@@ -148,8 +148,8 @@ pub fn set(rig: &Rig, subject: Subject) -> Result<Measured> {
 }
 
 fn unified(rig: &Rig) -> Result<Measured> {
-    if !rig.device.has(VKF_DEVICE_UNIFIED) {
-        return skip("the device is not unified");
+    if !rig.device.is_copied_by_cpu() {
+        return skip("the device is not unified, or its memory is not cached");
     }
     let plan = Plan::whole(rig.scale.large);
     let ours = Transfer::new(&rig.ours, PINNED_UP, &plan)?;

@@ -1,0 +1,116 @@
+//! A scheduler's masks, on a machine of several cards.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context as _, Result, ensure};
+use tempfile::TempDir;
+use vkferry_client::*;
+
+use crate::support::fails_with;
+
+fn set(name: &str, value: Option<&str>) {
+    // SAFETY: no context exists, so no other thread reads the environment.
+    unsafe {
+        match value {
+            Some(value) => env::set_var(name, value),
+            None => env::remove_var(name),
+        }
+    }
+}
+
+fn lavapipe_manifest() -> Result<PathBuf> {
+    let listed = env::var_os("VK_DRIVER_FILES").or(env::var_os("VK_ICD_FILENAMES"));
+    let mut files = Vec::from_iter(listed.iter().flat_map(env::split_paths));
+    let installed = fs::read_dir("/usr/share/vulkan/icd.d").into_iter();
+    files.extend(installed.flatten().flatten().map(|entry| entry.path()));
+    let names = [
+        format!("lvp_icd.{}.json", env::consts::ARCH),
+        "lvp_icd.json".into(),
+    ];
+    let is_lavapipe = |file: &PathBuf| names.iter().any(|name| file.ends_with(name));
+    (files.into_iter().find(is_lavapipe)).context("lavapipe's manifest was not found")
+}
+
+/// Loads lavapipe four times, of which the layer makes three cards.
+fn load_cards() -> Result<()> {
+    let (folder, manifest) = (TempDir::new()?, lavapipe_manifest()?);
+    let links = [0, 1, 2, 3].map(|copy| folder.path().join(format!("{copy}.json")));
+    for link in &links {
+        std::os::unix::fs::symlink(&manifest, link)?;
+    }
+    for name in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
+        set(name, env::join_paths(&links)?.to_str());
+    }
+    for name in DEVICE_MASKS.into_iter().chain(["VKFERRY_DEVICE"]) {
+        set(name, None);
+    }
+    ensure!(device_count()? == 4, "lavapipe was not loaded four times");
+    Ok(())
+}
+
+fn all_devices() -> Result<Vec<Properties>> {
+    Ok(Result::from_iter((0..4).map(device_properties))?)
+}
+
+fn bus(device: &Properties) -> u8 {
+    device.0.uuid[1]
+}
+
+fn default_device() -> Result<Properties> {
+    Ok(Context::new()?.properties(0)?)
+}
+
+pub fn the_default_follows_the_mask_and_indices_stay() -> Result<()> {
+    load_cards()?;
+    let before = all_devices()?;
+    // A value, the default's bus, and the buses inside the mask.
+    let mut cases: Vec<(&str, u8, &[u8])> = vec![
+        ("0", 0x21, &[0x21]),
+        ("1,2", 0x41, &[0x41, 0xc1]),
+        ("2", 0xc1, &[0xc1]),
+        ("3", bus(&before[0]), &[]),
+    ];
+    let variables = match before[0].vendor_id {
+        0x10de => &DEVICE_MASKS[..1],
+        0x1002 => &DEVICE_MASKS[..3],
+        _ => &DEVICE_MASKS[3..],
+    };
+    cases.push(match variables {
+        ["ZE_AFFINITY_MASK"] => ("1.1", 0x41, &[0x41]),
+        _ => ("GPU-ca41,GPU-ca21", 0x41, &[0x41, 0x21]),
+    });
+    for variable in variables {
+        for &(value, default, inside) in &cases {
+            set(variable, Some(value));
+            let chosen = bus(&default_device()?);
+            ensure!(chosen == default, "{variable}={value} chose bus {chosen:x}");
+            for (now, then) in all_devices()?.iter().zip(&before) {
+                let is_outside = now.has(VKF_DEVICE_OUTSIDE_MASK);
+                ensure!(
+                    now.uuid() == then.uuid() && is_outside != inside.contains(&bus(now)),
+                    "under {variable}={value}, {} became {now:?}",
+                    then.uuid()
+                );
+            }
+        }
+        set(variable, None);
+    }
+    Ok(())
+}
+
+pub fn a_named_device_beats_the_mask_and_a_short_uuid_must_be_one_cards() -> Result<()> {
+    load_cards()?;
+    set("CUDA_VISIBLE_DEVICES", Some("1"));
+    for (value, expected) in [("GPU-cac", 0xc1), ("gpu-CA21", 0x21)] {
+        set("VKFERRY_DEVICE", Some(value));
+        let named = default_device()?;
+        ensure!(bus(&named) == expected && named.has(VKF_DEVICE_OUTSIDE_MASK));
+        let listed = Context::builder().devices(&[named.index]).build()?;
+        ensure!(bus(&listed.properties(0)?) == expected);
+    }
+    set("VKFERRY_DEVICE", Some("GPU-ca"));
+    let error = fails_with(VKF_ERROR_NO_DEVICE, Context::new().map(drop))?;
+    ensure!(error.message.contains("more digits"), "{error}");
+    Ok(())
+}
