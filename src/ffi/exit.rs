@@ -43,10 +43,10 @@ thread_local! {
     static MAIN_THREAD: MainThread = const { MainThread };
 }
 
-/// Whether the contexts have been halted.
+/// Whether the contexts have been halted. A forked child gets its own error instead.
 #[inline]
 pub fn has_begun() -> bool {
-    HAS_BEGUN.load(Relaxed)
+    HAS_BEGUN.load(Relaxed) && !process::is_forked()
 }
 
 /// Whether the library has seen the process begin to exit.

@@ -99,7 +99,7 @@ fn run<T>(body: impl FnOnce() -> Result<T>) -> Reported<T> {
 /// As `run`, for a body that may need the driver.
 #[inline(always)]
 fn run_before_exit<T>(body: impl FnOnce() -> Result<T>) -> Reported<T> {
-    match exit::has_begun() && !process::is_forked() {
+    match exit::has_begun() {
         true => Err(refuse(
             VKF_ERROR_DEVICE_LOST,
             "the process is exiting, and the driver may be gone; an exit handler that needs the device must be set after the first context is made",
@@ -143,16 +143,10 @@ pub fn call_brief(body: impl FnOnce() -> Result<()>) -> VkfStatus {
     end(run_before_exit(body).map(|()| VKF_OK))
 }
 
-/// Whether a call that only releases something has nothing to do, since the process's exit does it.
-#[inline]
-pub fn is_released_by_exit() -> bool {
-    exit::has_begun() && !process::is_forked()
-}
-
-/// For a call that only releases something.
+/// For a call that only releases something, which the exit of the process does as well.
 #[inline]
 pub fn call_release(body: impl FnOnce() -> Result<()>) -> VkfStatus {
-    if is_released_by_exit() {
+    if exit::has_begun() {
         VKF_OK
     } else {
         call(body)

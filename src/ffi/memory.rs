@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use vkferry_abi::*;
 
-use super::guard::{call, call_brief, call_release, is_released_by_exit};
+use super::exit;
+use super::guard::{call, call_brief, call_release};
 use super::handles::{CONTEXTS, STREAMS};
 use super::pointers::{Out, OutStruct, check_flags};
 use crate::context::StreamHandle;
@@ -94,7 +95,8 @@ pub unsafe extern "C" fn vkf_mem_alloc_async(
 /// before this point, by an event or a synchronise.
 #[unsafe(no_mangle)]
 pub extern "C" fn vkf_mem_free_async(stream: *mut VkfStream, ptr: *mut c_void) -> VkfStatus {
-    if is_released_by_exit() {
+    // As in `call_release`.
+    if exit::has_begun() {
         return VKF_OK;
     }
     call_on_stream(stream, |stream| {

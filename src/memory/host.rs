@@ -18,11 +18,21 @@ const FAULT_PIECE: u64 = 16 << 20;
 impl StorageFactory {
     /// Host memory that kernels reach on the class's device, and on every other that imports.
     pub(super) fn host(&self, class: MemoryClass, size: u64, alignment: u64) -> Result<Storage> {
+        check_host_size(&self.devices[class.device], size)?;
+        self.as_one_buffer(class, size, alignment, ImportNeed::Required)
+    }
+
+    fn as_one_buffer(
+        &self,
+        class: MemoryClass,
+        size: u64,
+        alignment: u64,
+        need: ImportNeed,
+    ) -> Result<Storage> {
         let home = &self.devices[class.device];
-        check_host_size(home, size)?;
         match class.importable {
-            true => self.imported_pages(home, size, ImportNeed::Required),
-            false => self.pinned(home, Placement::Host, size, alignment, ImportNeed::Required),
+            true => self.imported_pages(home, size, need),
+            false => self.pinned(home, Placement::Host, size, alignment, need),
         }
     }
 
@@ -52,10 +62,7 @@ impl StorageFactory {
         };
         let fits = check_host_size(home, size);
         // A kernel can work in place only on memory that is one buffer.
-        let whole = fits.clone().and_then(|()| match class.importable {
-            true => self.imported_pages(home, size, need),
-            false => self.pinned(home, Placement::Host, size, alignment, need),
-        });
+        let whole = (fits.clone()).and_then(|()| self.as_one_buffer(class, size, alignment, need));
         let may_fit_later =
             |error: &Error| error.is_out_of_memory() && fits.is_ok() && !last_resort;
         if whole.as_ref().err().is_none_or(may_fit_later) {

@@ -49,17 +49,17 @@ pub struct RegisteredPart {
     late: LateImports,
 }
 
-/// For each device, an import that is made when a kernel first needs it.
+/// For each device, an import that is made when a kernel first needs it. Empty if none may be.
 #[derive(Default)]
-struct LateImports(Option<Box<[OnceCell<Buffer>]>>);
+struct LateImports(Box<[OnceCell<Buffer>]>);
 
 impl LateImports {
     fn new(devices: usize) -> Self {
-        Self(Some(
+        Self(
             (0..devices)
                 .map(|_| OnceCell::new(Rank::LateImport))
                 .collect(),
-        ))
+        )
     }
 }
 
@@ -215,7 +215,7 @@ impl Registration {
         };
         let view_of = |part: &RegisteredPart| part.storage.as_ref()?.view(device.position);
         let can_import_late = |part: &RegisteredPart| {
-            part.late.0.is_some() && device.adapter.traits.has_costly_imports
+            !part.late.0.is_empty() && device.adapter.traits.has_costly_imports
         };
         let first = self.part_at(range.start);
         let (late, pages) = if range.end <= first.pages.end {
@@ -231,7 +231,9 @@ impl Registration {
                 (self.parts.iter()).all(|part| view_of(part).is_some() || can_import_late(part));
             (can_pin.then_some(&self.whole), os::pages_of(&self.range))
         };
-        let imports = late.and_then(|late| late.0.as_ref()).ok_or_else(staged)?;
+        let imported = late
+            .and_then(|late| late.0.get(device.position))
+            .ok_or_else(staged)?;
         // SAFETY: only `pin` makes late imports possible. Its caller keeps the pages mapped while
         // work may use them, and a launch checks that they are still registered before it is
         // enqueued.
@@ -243,7 +245,7 @@ impl Registration {
                 ImportNeed::Required,
             )
         };
-        match imports[device.position].get_or_try_init(import) {
+        match imported.get_or_try_init(import) {
             Ok(buffer) => Ok(buffer.view().advanced(range.start - pages.start)),
             // Other drivers say that they lack memory whatever the cause.
             Err(error) if error.is_out_of_memory() && device.adapter.traits.overcommits => Err(error.about(format_args!(

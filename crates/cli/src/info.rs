@@ -46,6 +46,13 @@ pub const FEATURES: [Feature; 10] = [
     feature(VKF_DEVICE_FLOAT64, "float64", false, "kernels have no 64-bit floats"),
 ];
 
+pub const MEMORY_KINDS: [(u32, &str); 4] = [
+    (VKF_MEMORY_DEVICE, "device"),
+    (VKF_MEMORY_HOST, "host"),
+    (VKF_MEMORY_UPLOAD, "upload"),
+    (VKF_MEMORY_MANAGED, "managed"),
+];
+
 #[derive(Serialize)]
 pub struct Info {
     version: String,
@@ -144,13 +151,7 @@ impl Device {
         };
         let route = |(route, name)| Support::new(name, why_not_route(route, device));
         let feature = |feature: &Feature| Support::new(feature.name, feature.why_not(device));
-        let kinds = [
-            (VKF_MEMORY_DEVICE, "device"),
-            (VKF_MEMORY_HOST, "host"),
-            (VKF_MEMORY_UPLOAD, "upload"),
-            (VKF_MEMORY_MANAGED, "managed"),
-        ];
-        let same_address = kinds
+        let same_address = MEMORY_KINDS
             .into_iter()
             .filter(|kind| device.has_same_address(kind.0));
         let version = device.vulkan_version;

@@ -11,7 +11,6 @@ use vkferry_client::*;
 
 use crate::support::*;
 
-const GIB: usize = 1 << 30;
 const KINDS: [u32; 4] = [
     VKF_MEMORY_DEVICE,
     VKF_MEMORY_HOST,

@@ -7,6 +7,7 @@ use vkferry_client::{self as client, *};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
 
 /// The default device, listed `count` times.
 pub fn on_devices(count: usize) -> client::Result<ContextBuilder> {

@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use vkferry_client::*;
 
 use crate::digest::{self, Digest};
+use crate::info::MEMORY_KINDS;
 use crate::outcome::{same_bytes, skip};
 use crate::units::{KIB, MIB};
 
@@ -116,12 +117,7 @@ fn runs_work(context: &mut Context) -> Result<()> {
 
 fn allocations(context: &mut Context) -> Result<()> {
     let bytes = seeded_bytes(9, BULK);
-    for (name, kind) in [
-        ("device", VKF_MEMORY_DEVICE),
-        ("host", VKF_MEMORY_HOST),
-        ("upload", VKF_MEMORY_UPLOAD),
-        ("managed", VKF_MEMORY_MANAGED),
-    ] {
+    for (kind, name) in MEMORY_KINDS {
         let which = || format!("in {name} memory");
         let memory = context.alloc(kind, BULK).with_context(which)?;
         if kind != VKF_MEMORY_DEVICE {

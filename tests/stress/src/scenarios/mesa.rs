@@ -8,7 +8,6 @@ use vkferry_client::*;
 use crate::faults;
 use crate::support::*;
 
-const GIB: usize = 1 << 30;
 /// What the library imports without need where that is costly.
 const IMPORT_BOUND: usize = 64 * MIB;
 
