@@ -1,6 +1,7 @@
 //! A scheduler's masks, on a machine of several cards.
 
-use std::path::PathBuf;
+use std::ffi::{CStr, c_void};
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context as _, Result, ensure};
@@ -32,15 +33,38 @@ fn lavapipe_manifest() -> Result<PathBuf> {
     (files.into_iter().find(is_lavapipe)).context("lavapipe's manifest was not found")
 }
 
-/// Loads lavapipe four times, of which the layer makes three cards.
+/// The file that a manifest's `library_path` stands for. A bare name is the dynamic linker's to find.
+fn driver_file(manifest: &Path, library_path: &str) -> Result<PathBuf> {
+    let path = match library_path.contains('/') {
+        true => manifest.with_file_name("").join(library_path),
+        false => library_path.into(),
+    };
+    // SAFETY: the loader would load this driver too, and its name is read while it is loaded.
+    unsafe {
+        let library = libloading::Library::new(path)?;
+        let function = library.get::<*const c_void>(b"vk_icdGetInstanceProcAddr")?;
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        ensure!(libc::dladdr(*function, &mut found) != 0, "it is in no file");
+        Ok(CStr::from_ptr(found.dli_fname).to_str()?.into())
+    }
+}
+
+/// Loads lavapipe four times, of which the layer makes three cards. They are copies, since a new
+/// loader skips a library that it has loaded already.
 fn load_cards() -> Result<()> {
     let (folder, manifest) = (TempDir::new()?, lavapipe_manifest()?);
-    let links = [0, 1, 2, 3].map(|copy| folder.path().join(format!("{copy}.json")));
-    for link in &links {
-        std::os::unix::fs::symlink(&manifest, link)?;
+    let mut json: serde_json::Value = serde_json::from_slice(&fs::read(&manifest)?)?;
+    let named = json["ICD"]["library_path"].as_str();
+    let driver = driver_file(&manifest, named.context("the manifest names no library")?)?;
+    let manifests = [0, 1, 2, 3].map(|copy| folder.path().join(format!("{copy}.json")));
+    for path in &manifests {
+        let library = path.with_extension("so");
+        fs::copy(&driver, &library)?;
+        json["ICD"]["library_path"] = serde_json::to_value(library)?;
+        fs::write(path, json.to_string())?;
     }
     for name in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
-        set(name, env::join_paths(&links)?.to_str());
+        set(name, env::join_paths(&manifests)?.to_str());
     }
     for name in DEVICE_MASKS.into_iter().chain(["VKFERRY_DEVICE"]) {
         set(name, None);
