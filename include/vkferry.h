@@ -73,6 +73,12 @@
 #define VKF_CONTEXT_ALL_DEVICES 2
 
 /**
+ * Context flag: its devices with VKF_DEVICE_PTX take PTX. That starts CUDA in the process, as a
+ * first CUDA call does. Since API version 2.
+ */
+#define VKF_CONTEXT_PTX 8
+
+/**
  * Stream flag: copies and sets without a stream do not wait for this one.
  */
 #define VKF_STREAM_NON_BLOCKING 1
@@ -263,9 +269,9 @@
 #define VKF_DEVICE_OUTSIDE_MASK 2048
 
 /**
- * Device flag: kernels can be PTX, as only NVIDIA's own driver allows. Off with
- * VKFERRY_DISABLE=ptx, and in a context if CUDA lacks the card. This flag and the next three are
- * since API version 2.
+ * Device flag: VKF_CONTEXT_PTX works, as only on NVIDIA's own driver. Off with VKFERRY_DISABLE=ptx,
+ * and in such a context if CUDA lacks the card. This flag and the next three are since API
+ * version 2.
  */
 #define VKF_DEVICE_PTX 4096
 
@@ -785,7 +791,7 @@ typedef struct VkfKernelDesc {
   uint32_t struct_size;
   uint32_t reserved;
   /**
-   * A SPIR-V module. With VKF_DEVICE_PTX it may be PTX text instead, at any alignment.
+   * A SPIR-V module. With VKF_CONTEXT_PTX it may be PTX text instead, at any alignment.
    */
   const uint32_t *spirv;
   /**
@@ -1395,9 +1401,10 @@ VkfStatus vkf_event_elapsed(struct VkfEvent *start, struct VkfEvent *end, int64_
 
 /**
  * Compiles a kernel for every device of the context. SPIR-V takes its arguments in push constants
- * and its memory by buffer device address. PTX needs VKF_DEVICE_PTX. VKF_ERROR_INVALID_ARGUMENT for
- * a module that is malformed or lacks the entry point; VKF_ERROR_UNSUPPORTED for one that binds
- * descriptors or needs what a device lacks. Beyond these checks, kernels are trusted code.
+ * and its memory by buffer device address. PTX needs VKF_CONTEXT_PTX and VKF_DEVICE_PTX.
+ * VKF_ERROR_INVALID_ARGUMENT for a module that is malformed or lacks the entry point;
+ * VKF_ERROR_UNSUPPORTED for one that binds descriptors or needs what a device lacks. Beyond these
+ * checks, kernels are trusted code.
  */
 VkfStatus vkf_kernel_create(struct VkfContext *context,
                             const struct VkfKernelDesc *desc,

@@ -50,7 +50,7 @@ class Kernel : public detail::Owner<VkfKernel, detail::Destroy<&VkfApi::kernel_d
   Kernel(const Context& context, Span<const std::uint32_t> spirv, const KernelOptions& options = {})
       : Kernel(context, spirv.data(), spirv.size_bytes(), options) {}
 
-  /// For a device with VKF_DEVICE_PTX.
+  /// For a context with VKF_CONTEXT_PTX, whose devices have VKF_DEVICE_PTX.
   Kernel(const Context& context, std::string_view ptx, const KernelOptions& options = {})
       : Kernel(context, ptx.data(), ptx.size(), options) {}
 

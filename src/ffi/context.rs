@@ -19,7 +19,7 @@ const MAX_WANTED: u32 = 1024;
 unsafe fn read_options(desc: &VkfContextDesc) -> Result<ContextOptions> {
     check_flags(
         desc.flags,
-        VKF_CONTEXT_NO_SOFTWARE | VKF_CONTEXT_ALL_DEVICES,
+        VKF_CONTEXT_NO_SOFTWARE | VKF_CONTEXT_ALL_DEVICES | VKF_CONTEXT_PTX,
         "context",
     )?;
     check_reserved(desc.reserved, "VkfContextDesc")?;
@@ -47,6 +47,7 @@ unsafe fn read_options(desc: &VkfContextDesc) -> Result<ContextOptions> {
         )
     };
     let mut wanted = RequestedFeatures::default();
+    wanted.ptx = desc.flags & VKF_CONTEXT_PTX != 0;
     for &name in extensions {
         // SAFETY: each name is NULL or a C string.
         let name =

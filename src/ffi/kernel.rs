@@ -14,9 +14,10 @@ use crate::vulkan::GroupShape;
 const MAX_CONSTANTS: u32 = 4096;
 
 /// Compiles a kernel for every device of the context. SPIR-V takes its arguments in push constants
-/// and its memory by buffer device address. PTX needs VKF_DEVICE_PTX. VKF_ERROR_INVALID_ARGUMENT for
-/// a module that is malformed or lacks the entry point; VKF_ERROR_UNSUPPORTED for one that binds
-/// descriptors or needs what a device lacks. Beyond these checks, kernels are trusted code.
+/// and its memory by buffer device address. PTX needs VKF_CONTEXT_PTX and VKF_DEVICE_PTX.
+/// VKF_ERROR_INVALID_ARGUMENT for a module that is malformed or lacks the entry point;
+/// VKF_ERROR_UNSUPPORTED for one that binds descriptors or needs what a device lacks. Beyond these
+/// checks, kernels are trusted code.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vkf_kernel_create(
     context: *mut VkfContext,

@@ -180,7 +180,8 @@ impl CompiledKernel {
 
 fn check_takes_ptx(device: &Device) -> Result<()> {
     let cause = match device.adapter.flags() & VKF_DEVICE_PTX {
-        _ if device.has(VKF_DEVICE_PTX) => return Ok(()),
+        _ if device.takes_ptx => return Ok(()),
+        _ if device.has(VKF_DEVICE_PTX) => "its context was made without VKF_CONTEXT_PTX",
         0 => {
             "only NVIDIA's own driver runs PTX, through VK_NVX_binary_import; compile the kernel to SPIR-V with Slang"
         }

@@ -5,7 +5,6 @@ use std::ptr::{null, without_provenance};
 use std::sync::Arc;
 
 use ash::vk;
-use vkferry_abi::*;
 
 use super::Device;
 use super::device::DEVICE_LIST;
@@ -40,7 +39,7 @@ impl CudaFunction {
     /// # Safety
     /// The PTX is trusted, as any kernel is.
     pub unsafe fn new(device: &Arc<Device>, ptx: &CStr, entry: &CStr) -> Result<Self> {
-        assert!(device.has(VKF_DEVICE_PTX));
+        assert!(device.takes_ptx);
         let (api, handle) = (device.binary_import.fp(), device.raw.handle());
         let check = |function, result: vk::Result| match result {
             vk::Result::ERROR_INITIALIZATION_FAILED => Err(invalid!(

@@ -44,6 +44,8 @@ pub struct Device {
     pub adapter: &'static Adapter,
     /// `VKF_DEVICE_*` bits that the user turned off, or that the device would not open with.
     pub disabled: u32,
+    /// Whether it has `VKF_DEVICE_PTX`, and its context `VKF_CONTEXT_PTX`.
+    pub takes_ptx: bool,
     pub spirv: SpirvSupport,
     pub submits: AtomicU64,
     /// Allocations and imports granted so far.
@@ -78,7 +80,7 @@ impl Device {
             open(disabled | VKF_DEVICE_PTX)
                 .inspect(|_| log!(Info, "device {position} takes no PTX: {cause}"))
         };
-        let opened = if adapter.flags() & !disabled & VKF_DEVICE_PTX == 0 {
+        let opened = if !wanted.enables_ptx(adapter, disabled) {
             open(disabled)
         } else if starting_threads(|| cuda::has_card(adapter.identity.uuid)) {
             open(disabled).or_else(|error| without_ptx(&error))
@@ -111,6 +113,7 @@ impl Device {
             position,
             adapter,
             disabled,
+            takes_ptx: wanted.enables_ptx(adapter, disabled),
             spirv: SpirvSupport::of(adapter, &enabled),
             submits: AtomicU64::new(0),
             allocations: AtomicU64::new(0),

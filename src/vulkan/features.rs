@@ -32,10 +32,17 @@ const UNWRITTEN: u32 = u32::MAX;
 #[derive(Default)]
 pub struct RequestedFeatures {
     pub extensions: Vec<CString>,
+    /// Never a default, since starting CUDA fixes its mask and keeps forked children from using it.
+    pub ptx: bool,
     features: Vec<(Type, Vec<bool>)>,
 }
 
 impl RequestedFeatures {
+    /// Whether a device that is opened with these takes PTX.
+    pub(super) fn enables_ptx(&self, adapter: &Adapter, disabled: u32) -> bool {
+        self.ptx && adapter.flags() & !disabled & VKF_DEVICE_PTX != 0
+    }
+
     /// Takes the bytes of a `VkPhysicalDevice*Features` struct.
     pub fn add_features(&mut self, bytes: &[u8]) -> Result<()> {
         let (words, rest) = bytes.as_chunks::<4>();
@@ -242,7 +249,7 @@ impl EnabledFeatures {
             extensions: defaults.map(CStr::to_owned).collect(),
             others: Vec::new(),
         };
-        if adapter.flags() & !disabled & VKF_DEVICE_PTX != 0 {
+        if wanted.enables_ptx(adapter, disabled) {
             enabled
                 .extensions
                 .push(ash::nvx::binary_import::NAME.into());

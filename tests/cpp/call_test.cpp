@@ -46,12 +46,18 @@ TEST_F(Calls, RunPtxOrSayWhyNot) {
       .reg .u64 %at; .reg .u32 %value;
       ld.param.u64 %at, [at]; ld.param.u32 %value, [value]; st.u32 [%at], %value; ret;
     })";
-  if (!(context.properties().flags & VKF_DEVICE_PTX)) {
-    EXPECT_TRUE(fails(VKF_ERROR_UNSUPPORTED, {"PTX"}, [&] { Kernel(context, ptx); }));
+  ContextOptions options;
+  options.flags = VKF_CONTEXT_PTX;
+  const Context with_ptx(library, options);
+  if (!(with_ptx.properties().flags & VKF_DEVICE_PTX)) {
+    EXPECT_TRUE(fails(VKF_ERROR_UNSUPPORTED, {"PTX"}, [&] { Kernel(with_ptx, ptx); }));
     return;
   }
-  stream.call(Kernel(context, ptx), 1, 1, result.data() + 3, 77);
-  EXPECT_EQ(download(result)[3], 77u);
+  const Stream own(with_ptx);
+  Buffer<std::uint32_t> words(with_ptx, Memory::host, 4);
+  own.call(Kernel(with_ptx, ptx), 1, 1, words.data() + 3, 77);
+  own.synchronize();
+  EXPECT_EQ(words.data()[3], 77u);
 }
 
 TEST_F(Calls, ALentQueueComesBackAfterAnException) {

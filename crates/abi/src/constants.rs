@@ -47,6 +47,9 @@ pub const VKF_CONTEXT_NO_SOFTWARE: u64 = 1;
 /// that a scheduler's masks allow, in their order, or all that VKFERRY_DEVICE lists. Since API
 /// version 2.
 pub const VKF_CONTEXT_ALL_DEVICES: u64 = 2;
+/// Context flag: its devices with VKF_DEVICE_PTX take PTX. That starts CUDA in the process, as a
+/// first CUDA call does. Since API version 2.
+pub const VKF_CONTEXT_PTX: u64 = 8;
 /// Stream flag: copies and sets without a stream do not wait for this one.
 pub const VKF_STREAM_NON_BLOCKING: u32 = 1;
 /// Stream flag: as with CUDA's null stream, its work comes after the earlier work of its device's
@@ -134,9 +137,9 @@ pub const VKF_DEVICE_FLOAT64: u32 = 1024;
 /// Device flag: CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or ZE_AFFINITY_MASK
 /// leaves it out, so it may be another job's. It can still be named. Since API version 2.
 pub const VKF_DEVICE_OUTSIDE_MASK: u32 = 2048;
-/// Device flag: kernels can be PTX, as only NVIDIA's own driver allows. Off with
-/// VKFERRY_DISABLE=ptx, and in a context if CUDA lacks the card. This flag and the next three are
-/// since API version 2.
+/// Device flag: VKF_CONTEXT_PTX works, as only on NVIDIA's own driver. Off with VKFERRY_DISABLE=ptx,
+/// and in such a context if CUDA lacks the card. This flag and the next three are since API
+/// version 2.
 pub const VKF_DEVICE_PTX: u32 = 4096;
 /// Device flag: kernels can compute with, load and store 8-bit integers.
 pub const VKF_DEVICE_INT8: u32 = 8192;

@@ -288,7 +288,7 @@ pub struct VkfConstant {
 pub struct VkfKernelDesc {
     pub struct_size: u32,
     pub reserved: u32,
-    /// A SPIR-V module. With VKF_DEVICE_PTX it may be PTX text instead, at any alignment.
+    /// A SPIR-V module. With VKF_CONTEXT_PTX it may be PTX text instead, at any alignment.
     pub spirv: *const u32,
     /// In bytes. PTX may end in a zero byte.
     pub spirv_size: usize,

@@ -157,7 +157,7 @@ impl Runtime {
             handles: Mutex::default(),
         };
         let desc = sized!(VkfContextDesc {
-            flags: VKF_CONTEXT_ALL_DEVICES
+            flags: VKF_CONTEXT_ALL_DEVICES | VKF_CONTEXT_PTX
         });
         let context = vkf_get!(runtime.context_create(&desc), null_mut());
         runtime.context =

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_uint};
 
+use crate::ledger;
+
 /// That of every device under the word `ptx`.
 pub const UUID: [u8; 16] = [0xcd; 16];
 
@@ -22,6 +24,7 @@ pub fn has_the_card() -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuInit(_flags: c_uint) -> c_int {
+    ledger::add("cuda", "starts", 1);
     if mask().is_empty() {
         ERROR_NO_DEVICE
     } else {

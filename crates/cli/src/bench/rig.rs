@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
-use vkferry_client::{Context, Properties, routes};
+use vkferry_client::{Context, ContextBuilder, Properties, routes};
 
 use super::backend::{Backend, Bare, Ferry};
 use super::measure::{Contender, Effort, Round, Sample, Series, alternate};
@@ -123,8 +123,12 @@ impl Rig {
     }
 
     pub fn limited_context(&self, memory_limit: usize) -> Result<Context> {
-        let builder = Context::builder().devices(&[self.device.index]);
-        let builder = builder.memory_limit(memory_limit as u64);
+        self.context_with(Context::builder().memory_limit(memory_limit as u64))
+    }
+
+    /// A context of its own for one row, which writes no trace.
+    pub fn context_with(&self, builder: ContextBuilder) -> Result<Context> {
+        let builder = builder.devices(&[self.device.index]);
         Ok(environment::with("VKFERRY_TRACE", None, || {
             builder.build()
         })?)

@@ -11,9 +11,7 @@ fn default_under(variable: &'static str, value: &str) -> Outcome<(Properties, Ve
     step!("{variable}={value}");
     let (_mask, log) = (Variable::set(variable, value), Log::collect(VKF_LOG_INFO)?);
     let device = Context::new()?.properties(0)?;
-    // PTX needs CUDA, from which the mask may hide the card.
-    let differing = device.flags ^ device_properties(device.index)?.flags;
-    assert_eq!(differing & !VKF_DEVICE_PTX, 0);
+    assert_eq!(device.flags, device_properties(device.index)?.flags);
     let lines = log.take().into_iter();
     let naming = lines.filter(|(_, line)| line.contains(variable));
     Ok((device, naming.map(|(level, _)| level).collect()))

@@ -37,6 +37,38 @@ fn a_device_takes_ptx_as_its_flag_says_or_tells_why_not() -> Outcome {
     Ok(())
 }
 
+#[apply(isolated!)]
+fn only_a_context_that_asks_for_ptx_takes_it_or_starts_cuda() -> Outcome {
+    let plain = Gpu::fresh()?;
+    need!(plain.has(VKF_DEVICE_PTX), "the device takes no PTX");
+    refused!(
+        entry(&plain, "empty"),
+        VKF_ERROR_UNSUPPORTED,
+        "VKF_CONTEXT_PTX"
+    );
+    assert!(!os::is_mapped("libcuda.so")?);
+    let asking = Gpu::build(&Context::builder().flags(VKF_CONTEXT_PTX))?;
+    assert!(os::is_mapped("libcuda.so")?);
+    Ok(entry(&asking, "empty").map(drop)?)
+}
+
+#[apply(isolated!)]
+fn a_card_that_is_hidden_from_cuda_opens_without_ptx() -> Outcome {
+    need!(
+        default_device()?.has(VKF_DEVICE_PTX),
+        "the device takes no PTX"
+    );
+    let _mask = os::Variable::set("CUDA_VISIBLE_DEVICES", "");
+    let gpu = Gpu::build(&Context::builder().flags(VKF_CONTEXT_PTX))?;
+    assert!(!gpu.has(VKF_DEVICE_PTX));
+    refused!(
+        entry(&gpu, "empty"),
+        VKF_ERROR_UNSUPPORTED,
+        "CUDA_VISIBLE_DEVICES"
+    );
+    Ok(())
+}
+
 #[apply(case!)]
 fn cuda_kernels_take_turns_with_shaders_and_copies_on_the_same_bytes() -> Outcome {
     let gpu = ptx_gpu()?;

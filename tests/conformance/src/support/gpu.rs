@@ -103,7 +103,9 @@ fn lend(shape: Shape) -> Result<Lease> {
     drop(pool);
     let mut lease = Lease { shape, gpu };
     if lease.gpu.is_none() {
-        let mut builder = Context::builder().memory_limit(shape.limit as u64);
+        let mut builder = Context::builder()
+            .flags(VKF_CONTEXT_PTX)
+            .memory_limit(shape.limit as u64);
         if shape.devices > 1 {
             builder = builder.devices(&vec![default_device()?.index; shape.devices]);
         }

@@ -74,6 +74,7 @@ scenarios! {
         under "discrete,hardware,ptx";
     ptx::a_destroyed_kernel_lasts_until_its_launch_is_done under "discrete,ptx";
     ptx::a_failed_compilation_leaks_nothing_and_can_be_repeated under "discrete,ptx";
+    ptx::cuda_is_started_only_for_a_context_that_asks under "discrete,ptx";
     ptx::ptx_is_turned_on_only_for_a_card_that_cuda_has under "discrete,ptx";
     ptx::a_device_that_does_not_open_with_ptx_opens_without under "discrete,ptx";
     stalls::a_timed_wait_can_be_retried

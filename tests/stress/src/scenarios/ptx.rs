@@ -8,6 +8,10 @@ use crate::support::*;
 
 const PTX: &[u8] = include_bytes!("../../../conformance/kernels/cuda.ptx");
 
+fn ptx_context() -> client::Result<Context> {
+    Context::builder().flags(VKF_CONTEXT_PTX).build()
+}
+
 /// It takes a pointer and a count.
 fn reverse(context: &Context) -> client::Result<Kernel> {
     Kernel::builder(PTX).entry_point("reverse").build(context)
@@ -28,7 +32,7 @@ fn require_live(count: i64) -> Result<()> {
 }
 
 pub fn a_launch_gets_its_shape_and_device_addresses_between_barriers() -> Result<()> {
-    let context = Context::new()?;
+    let context = ptx_context()?;
     let (kernel, stream) = (reverse(&context)?, context.stream()?);
     for kind in [VKF_MEMORY_DEVICE, VKF_MEMORY_HOST] {
         let memory = context.alloc(kind, 64 * KIB)?;
@@ -55,7 +59,7 @@ pub fn a_launch_gets_its_shape_and_device_addresses_between_barriers() -> Result
 }
 
 pub fn a_destroyed_kernel_lasts_until_its_launch_is_done() -> Result<()> {
-    let context = Context::new()?;
+    let context = ptx_context()?;
     let (kernel, stream) = (reverse(&context)?, context.stream()?);
     let memory = context.alloc(VKF_MEMORY_DEVICE, KIB)?;
     faults::command("stall");
@@ -72,7 +76,7 @@ pub fn a_destroyed_kernel_lasts_until_its_launch_is_done() -> Result<()> {
 }
 
 pub fn a_failed_compilation_leaks_nothing_and_can_be_repeated() -> Result<()> {
-    let context = Context::new()?;
+    let context = ptx_context()?;
     let (stream, memory) = (
         context.stream()?,
         context.alloc(VKF_MEMORY_DEVICE, 16 * KIB)?,
@@ -93,11 +97,24 @@ pub fn a_failed_compilation_leaks_nothing_and_can_be_repeated() -> Result<()> {
     require_live(2)
 }
 
+pub fn cuda_is_started_only_for_a_context_that_asks() -> Result<()> {
+    let (plain, starts) = (Context::new()?, || faults::counter("cuda", "starts"));
+    let error = fails_with(VKF_ERROR_UNSUPPORTED, reverse(&plain).map(drop))?;
+    ensure!(
+        error.message.contains("VKF_CONTEXT_PTX"),
+        "{error:?} lacks the cause"
+    );
+    ensure!(starts() == 0, "CUDA was started unasked");
+    reverse(&ptx_context()?)?;
+    ensure!(starts() > 0, "CUDA was not started");
+    Ok(())
+}
+
 pub fn ptx_is_turned_on_only_for_a_card_that_cuda_has() -> Result<()> {
     for (mask, takes_ptx) in [("", false), ("1", false), ("1,0", true)] {
         // SAFETY: no context exists, so no other thread reads the environment.
         unsafe { std::env::set_var("CUDA_VISIBLE_DEVICES", mask) };
-        let device = Context::new()?.properties(0)?;
+        let device = ptx_context()?.properties(0)?;
         ensure!(
             device.has(VKF_DEVICE_PTX) == takes_ptx,
             "under the mask {mask:?}"
@@ -108,7 +125,7 @@ pub fn ptx_is_turned_on_only_for_a_card_that_cuda_has() -> Result<()> {
 
 pub fn a_device_that_does_not_open_with_ptx_opens_without() -> Result<()> {
     faults::command("fail vkCreateDevice 1 once");
-    let context = Context::new()?;
+    let context = ptx_context()?;
     let device = context.properties(0)?;
     ensure!(
         device.disabled_flags & VKF_DEVICE_PTX != 0,

@@ -6,7 +6,6 @@ use vkferry_client::*;
 use super::{Case, Target};
 use crate::bench::kernels::{Kernel::Add, SOURCES};
 use crate::bench::measure::{Contender, Effort, Round, Sample};
-use crate::bench::rig::Rig;
 use crate::bench::scale::Scale;
 use crate::outcome::skip;
 use crate::units::{self, KIB};
@@ -27,7 +26,7 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         let work = format!("Enqueue a call by value on {memory} memory, against a launch");
         Case::new(name, work, Target::AtMost(1.3), move |rig| {
             let contender = |label, way| {
-                let per_call = add(rig, way, kind, count).map(|mut round| -> Round {
+                let per_call = add(&rig.context, way, kind, count).map(|mut round| -> Round {
                     Box::new(move |checked| Ok(round(checked)?.per_call(count)))
                 });
                 Contender::new(label, per_call)
@@ -44,7 +43,15 @@ pub fn cases(scale: Scale) -> Vec<Case> {
         units::count(count)
     );
     let ptx = Case::new("call-ptx", work, Target::None, move |rig| {
-        let contender = |label, way| Contender::new(label, add(rig, way, VKF_MEMORY_DEVICE, count));
+        let context = rig.context_with(Context::builder().flags(VKF_CONTEXT_PTX))?;
+        let takes_ptx = context.properties(0)?.has(VKF_DEVICE_PTX);
+        let contender = |label, way| {
+            let round = match way {
+                Way::PtxCall if !takes_ptx => skip("the device takes no PTX"),
+                _ => add(&context, way, VKF_MEMORY_DEVICE, count),
+            };
+            Contender::new(label, round)
+        };
         rig.compare(
             Effort::Normal,
             contender("PTX", Way::PtxCall),
@@ -58,10 +65,9 @@ pub fn cases(scale: Scale) -> Vec<Case> {
     ]
 }
 
-fn add(rig: &Rig, way: Way, kind: u32, count: usize) -> Result<Round<'static>> {
-    let (context, source) = (&rig.context, &SOURCES[Add.index()]);
+fn add(context: &Context, way: Way, kind: u32, count: usize) -> Result<Round<'static>> {
+    let source = &SOURCES[Add.index()];
     let module = match way {
-        Way::PtxCall if !rig.device.has(VKF_DEVICE_PTX) => return skip("the device takes no PTX"),
         Way::PtxCall => source.ptx.as_bytes(),
         _ => source.spirv,
     };
