@@ -29,7 +29,7 @@ const CPU_WINDOW: Duration = Duration::from_millis(50);
 fn with_targets(w: Workloads) -> Vec<(&'static str, f64, Workload)> {
     vec![
         ("launches", 1.6, w.launches_on_one_range(2000)),
-        ("separate", 2.5, w.launches_on_separate_ranges(2000)),
+        ("separate", 2.5, w.launches_on_separate_ranges(2000, true)),
         ("wait", 0.5, w.round_trips(500, 1, None)),
         ("read-pinned", 0.5, w.round_trips(500, 1, Some(Pinned))),
         ("read-pageable", 0.55, w.round_trips(500, 1, Some(Pageable))),
@@ -53,6 +53,7 @@ fn with_targets(w: Workloads) -> Vec<(&'static str, f64, Workload)> {
 fn varied(w: Workloads) -> Vec<(&'static str, Workload)> {
     const LENGTHS: [f64; 5] = [0.2, 1.0, 4.0, 0.5, 2.0];
     vec![
+        ("separate", w.launches_on_separate_ranges(2000, false)),
         ("64k-1-stream", w.up_kernel_down(200, 64 * KIB, 1)),
         ("256k-2-streams", w.up_kernel_down(200, 256 * KIB, 2)),
         ("4m-5-streams", w.up_kernel_down(60, 4 * MIB, 5)),

@@ -80,7 +80,8 @@ fn waves_are_as_wide_as_the_work_allows() {
             .map(|batch| batch.iter().map(Vec::len).collect())
             .collect()
     };
-    assert_eq!(widths(w.launches_on_separate_ranges(9)), [[9]]);
+    assert_eq!(widths(w.launches_on_separate_ranges(9, true)), [[9]]);
+    assert_eq!(widths(w.launches_on_separate_ranges(9, false)), [[1; 9]]);
     assert_eq!(widths(w.alternating_launches(3)), [[1, 1, 1]]);
     assert_eq!(widths(w.narrow_kernels(2, 8, &[1.0])), [[8, 8]]);
     assert_eq!(widths(w.threads(4, 2, false)), [[4; 22]; 2]);

@@ -58,11 +58,13 @@ impl Workloads {
         })
     }
 
-    pub fn launches_on_separate_ranges(self, count: usize) -> Workload {
+    pub fn launches_on_separate_ranges(self, count: usize, only_ranges: bool) -> Workload {
         let (count, many) = self.count(count);
-        let work = format!("{many} small launches on separate ranges, with VKF_KERNEL_ONLY_RANGES");
+        let with = if only_ranges { "with" } else { "without" };
+        let work =
+            format!("{many} small launches on separate ranges, {with} VKF_KERNEL_ONLY_RANGES");
         self.build(work, |b| {
-            b.program.only_ranges = true;
+            b.program.only_ranges = only_ranges;
             for _ in 0..count {
                 let range = b.device_range(SMALL);
                 b.call(0, Launch(Add, range));
