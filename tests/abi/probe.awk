@@ -1,9 +1,9 @@
-# Turns a vkferry.h into a C++ program that prints what a compiled client depends on, a fact a line.
+# Turns the C header that `-v header` names into a C++ program that prints what a compiled client depends on, a fact a line.
 # Compiled against another header, the same program prints that header's facts.
 # "= n" must stay as it is, and ">= n" may grow.
 
 BEGIN {
-  print "#include <cstddef>\n#include <iostream>\n#include <typeinfo>\n#include <vkferry.h>"
+  print "#include <cstddef>\n#include <iostream>\n#include <typeinfo>\n#include <" header ">"
   print "#define FACT(what, value) std::cout << what << ' ' << (value) << '\\n'"
   print "int main() {"
 }
@@ -12,11 +12,14 @@ function type_of(label, expression) {
   printf "FACT(\"type(%s) =\", typeid(%s).name());\n", label, expression
 }
 
-/^#define VKF_/ {
+# The layer's VKF_CUDA_* and its renaming of functions are no constants.
+/^#define VKF_/ && !/VKF_CUDA_/ || /^#define cuda[A-Za-z]* -?[0-9]/ {
   printf "FACT(\"%s %s\", %s);\n", $2, $2 ~ /^VKF_(MAX_|API_VERSION)/ ? ">=" : "=", $2
 }
 
-/^typedef struct .*\{$/ {
+/^  cuda[A-Za-z0-9]* = / { printf "FACT(\"%s =\", %s);\n", $1, $1 }
+
+/^typedef (struct|union) .*\{$/ {
   struct = $3
   may_grow = 0
 }
@@ -38,15 +41,15 @@ struct && /^\}/ {
   struct = ""
 }
 
-/^typedef [^(]* Vkf[A-Za-z]*;/ || /^typedef .*\(\*Vkf/ {
-  match($0, /Vkf[A-Za-z]*[;)]/)
+/^typedef [^(]* Vkf[A-Za-z]*;/ || /^typedef .*\(\*(Vkf|cuda)/ {
+  match($0, /(Vkf|cuda)[A-Za-z_]*[;)]/)
   name = substr($0, RSTART, RLENGTH - 1)
   type_of(name, name " *")
 }
 
-/^[A-Za-z].*vkf_[a-z0-9_]*\(/ {
-  match($0, /vkf_[a-z0-9_]*/)
-  name = substr($0, RSTART, RLENGTH)
+/^[A-Za-z][^(]*[ *](vkf_|cuda)[A-Za-z0-9_]*\(/ && !/^static / {
+  match($0, /[A-Za-z0-9_]*\(/)
+  name = substr($0, RSTART, RLENGTH - 1)
   type_of(name, "decltype(" name ")")
 }
 
