@@ -89,9 +89,7 @@ TEST(Pools, KeepFreedMemoryUpToTheirThreshold) {
   OK(cudaMemPoolTrimTo(pool, 0));
 }
 
-// NVIDIA's runtime passes this too, but then crashes in a later test's cudaMallocAsync.
-#ifdef VKFERRY_CUDA
-TEST(Pools, OfTheCallersOwnHaveTheirLimitAndOutlastTheirHandle) {
+TEST(Pools, OfTheCallersOwnHaveTheirLimitAndAreCurrentUntilDestroyed) {
   cudaMemPoolProps properties = on_first_device();
   properties.maxSize = 64 << 20;
   cudaMemPool_t pool = nullptr, current = nullptr;
@@ -102,14 +100,34 @@ TEST(Pools, OfTheCallersOwnHaveTheirLimitAndOutlastTheirHandle) {
   GIVES(cudaErrorMemoryAllocation, cudaMallocAsync(&refused, large, pool, nullptr));
   EXPECT_EQ(count(pool, cudaMemPoolAttrUsedMemCurrent), 1u << 20);
   EXPECT_EQ(count(default_pool(), cudaMemPoolAttrUsedMemCurrent), 0u);
+  OK(cudaFreeAsync(block, nullptr));
+  OK(cudaDeviceSynchronize());
   OK(cudaMemPoolDestroy(pool));
   OK(cudaDeviceGetMemPool(&current, 0));
   EXPECT_EQ(current, default_pool());
-  OK(cudaMemsetAsync(block, 1, 1 << 20));
+}
+
+[[noreturn]] void use_memory_of_a_destroyed_pool() {
+  const cudaMemPoolProps properties = on_first_device();
+  cudaMemPool_t pool = nullptr;
+  void* block = nullptr;
+  Bytes bytes(1 << 20);
+  OK(cudaMemPoolCreate(&pool, &properties));
+  OK(cudaMallocAsync(&block, bytes.size(), pool, nullptr));
+  OK(cudaMemPoolDestroy(pool));
+  OK(cudaMemsetAsync(block, 1, bytes.size()));
+  OK(cudaMemcpy(bytes.data(), block, bytes.size(), cudaMemcpyDeviceToHost));
+  EXPECT_EQ(bytes, Bytes(1 << 20, 1));
   OK(cudaFreeAsync(block, nullptr));
   OK(cudaDeviceSynchronize());
+  std::_Exit(testing::Test::HasFailure());
 }
-#endif
+
+// It has a process of its own: after it, NVIDIA's driver 580 can crash in a later cudaMallocAsync.
+TEST(Pools, TheirMemoryOutlastsThem) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(use_memory_of_a_destroyed_pool(), testing::ExitedWithCode(0), "");
+}
 
 TEST(Pools, AreAlwaysOpenToTheirOwnDevice) {
   cudaMemAccessDesc access{{cudaMemLocationTypeDevice, 0}, cudaMemAccessFlagsProtReadWrite};
