@@ -14,8 +14,10 @@ layout(push_constant) uniform Args { Words dst; Sources sources; Input end; };
 
 uint word_at(uvec2 address, uint bytes_before) {
   uint borrow, low = usubBorrow(address.x, bytes_before, borrow);
-  if (address == uvec2(0)) return 0;
-  return Input(uvec2(low, address.y - borrow)).at[0];
+  // Lavapipe of Mesa 26 would load through NULL even in a branch that is not taken.
+  bool is_null = address == uvec2(0);
+  uint word = Input(is_null ? uvec2(dst) : uvec2(low, address.y - borrow)).at[0];
+  return is_null ? 0 : word;
 }
 
 void main() {
