@@ -1,43 +1,40 @@
 //! Asking NVIDIA's CUDA driver which cards it has.
 
-use std::ffi::{CStr, c_int, c_uint};
+use std::ffi::{c_int, c_uint};
+use std::mem::ManuallyDrop;
 
-/// # Safety
-/// `library` is a handle that stays open, and `F` the type of its function with this name.
-unsafe fn function<F>(library: *mut libc::c_void, name: &CStr) -> Option<F> {
-    // SAFETY: by this function's contract.
+use libloading::os::unix::{Library, RTLD_NOW};
+
+/// `cuInit`, which takes flags.
+type Init = extern "C" fn(c_uint) -> c_int;
+/// `cuDeviceGet`, which gives the device at a position.
+type DeviceGet = extern "C" fn(&mut c_int, c_int) -> c_int;
+/// `cuDeviceGetUuid_v2`.
+type DeviceGetUuid = extern "C" fn(&mut [u8; 16], c_int) -> c_int;
+
+fn load() -> Result<(Init, DeviceGet, DeviceGetUuid), libloading::Error> {
+    // SAFETY: these are the functions' types in CUDA's driver API, and the library stays open.
     unsafe {
-        let symbol = libc::dlsym(library, name.as_ptr());
-        (!symbol.is_null()).then(|| std::mem::transmute_copy(&symbol))
+        let library = ManuallyDrop::new(Library::open(Some("libcuda.so.1"), RTLD_NOW)?);
+        Ok((
+            *library.get(b"cuInit\0")?,
+            *library.get(b"cuDeviceGet\0")?,
+            *library.get(b"cuDeviceGetUuid_v2\0")?,
+        ))
     }
 }
 
 /// Whether CUDA starts, and has the card with this UUID. It stays loaded, and may start threads.
 pub fn has_card(uuid: [u8; 16]) -> bool {
-    // SAFETY: these are the functions' types in CUDA's driver API, and the outputs are live.
-    let found = || unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-        let library = Some(library).filter(|library| !library.is_null())?;
-        let start: extern "C" fn(c_uint) -> c_int = function(library, c"cuInit")?;
-        let device_at: extern "C" fn(&mut c_int, c_int) -> c_int =
-            function(library, c"cuDeviceGet")?;
-        let uuid_of: extern "C" fn(&mut [u8; 16], c_int) -> c_int =
-            function(library, c"cuDeviceGetUuid_v2")?;
-        let uuid_at = |position| {
-            let (mut device, mut uuid) = (0, [0; 16]);
-            (device_at(&mut device, position) == 0 && uuid_of(&mut uuid, device) == 0)
-                .then_some(uuid)
-        };
-        Some(
-            start(0) == 0
-                && (0..c_int::MAX)
-                    .map_while(uuid_at)
-                    .any(|other| other == uuid),
-        )
+    let Ok((start, device_at, uuid_of)) = load() else {
+        return false;
     };
-    // SAFETY: it only clears an error that is not the host's.
-    found().unwrap_or_else(|| unsafe {
-        libc::dlerror();
-        false
-    })
+    let uuid_at = |position| {
+        let (mut device, mut uuid) = (0, [0; 16]);
+        (device_at(&mut device, position) == 0 && uuid_of(&mut uuid, device) == 0).then_some(uuid)
+    };
+    start(0) == 0
+        && (0..c_int::MAX)
+            .map_while(uuid_at)
+            .any(|other| other == uuid)
 }
