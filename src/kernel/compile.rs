@@ -179,15 +179,14 @@ impl CompiledKernel {
 }
 
 fn check_takes_ptx(device: &Device) -> Result<()> {
-    let cause = match device.adapter.flags() & VKF_DEVICE_PTX {
-        _ if device.takes_ptx => return Ok(()),
-        _ if device.has(VKF_DEVICE_PTX) => "its context was made without VKF_CONTEXT_PTX",
-        0 => {
-            "only NVIDIA's own driver runs PTX, through VK_NVX_binary_import; compile the kernel to SPIR-V with Slang"
-        }
-        _ => {
-            "VKFERRY_DISABLE has ptx, CUDA's part of the driver is missing, or CUDA_VISIBLE_DEVICES hides the card from it"
-        }
+    let cause = if device.takes_ptx {
+        return Ok(());
+    } else if device.has(VKF_DEVICE_PTX) {
+        "its context was made without VKF_CONTEXT_PTX"
+    } else if device.adapter.flags() & VKF_DEVICE_PTX != 0 {
+        "VKFERRY_DISABLE has ptx, CUDA's part of the driver is missing, or CUDA_VISIBLE_DEVICES hides the card from it"
+    } else {
+        "only NVIDIA's own driver runs PTX, through VK_NVX_binary_import; compile the kernel to SPIR-V with Slang"
     };
     Err(unsupported!(
         "the kernel is PTX, which device {} ({}) cannot run: {cause}",

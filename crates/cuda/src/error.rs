@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::TryReserveError;
-use std::ffi::{c_char, c_uint};
+use std::ffi::{CStr, c_char, c_uint};
 use std::fmt::Arguments;
 use std::io::{Cursor, Write};
 use std::mem::MaybeUninit;
@@ -112,6 +112,16 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize, name: &str) -> Result<
         // SAFETY: by this function's contract.
         _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
     }
+}
+
+/// # Safety
+/// Unless it is null, `start` is a C string, which stays for the call.
+pub unsafe fn c_string<'a>(start: *const c_char, name: &str) -> Result<&'a CStr> {
+    // SAFETY: by this function's contract.
+    required(
+        unsafe { start.as_ref().map(|_| CStr::from_ptr(start)) },
+        name,
+    )
 }
 
 impl From<TryReserveError> for cudaError {

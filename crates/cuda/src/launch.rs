@@ -10,7 +10,7 @@ use std::sync::Arc;
 use vkferry_abi::*;
 use vkferry_client::sized;
 
-use crate::error::{Result, array, call, known, recode, required};
+use crate::error::{Result, array, c_string, call, known, recode, required};
 use crate::module::Module;
 use crate::records::{Handles, Library, new_handle};
 use crate::runtime::{Runtime, lock, runtime};
@@ -125,10 +125,7 @@ pub unsafe extern "C" fn vkf_cudaLibraryGetKernel(
     call(|| {
         let (out, runtime) = (required(out, "out")?, runtime()?);
         // SAFETY: the caller passes NULL or a C string.
-        let name = required(
-            unsafe { name.as_ref().map(|_| CStr::from_ptr(name)) },
-            "name",
-        )?;
+        let name = unsafe { c_string(name, "name") }?;
         let (known, module) = (lock(&runtime.handles).library(library))
             .map(|library| (library.kernels.get(name).copied(), library.module.clone()))?;
         if let Some(kernel) = known {

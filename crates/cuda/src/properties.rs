@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use vkferry_abi::*;
 
-use crate::error::{Result, call, known, required};
+use crate::error::{Result, c_string, call, known, required};
 use crate::runtime::{Runtime, runtime};
 use crate::types::*;
 
@@ -199,10 +199,7 @@ pub unsafe extern "C" fn vkf_cudaDeviceGetByPCIBusId(
     call(|| {
         let device = required(device, "device")?;
         // SAFETY: the caller passes NULL or a C string.
-        let text = required(
-            unsafe { text.as_ref().map(|_| CStr::from_ptr(text)) },
-            "text",
-        )?;
+        let text = unsafe { c_string(text, "text") }?;
         let address = text.to_str().ok().and_then(parse_pci);
         let address = address.ok_or_else(|| invalid!("{text:?} is not a PCI address"))?;
         let mut addresses =

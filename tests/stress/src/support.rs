@@ -90,3 +90,14 @@ impl Mix {
         }
     }
 }
+
+/// For a scenario, while it has no context.
+pub fn set_variable(name: &str, value: Option<&str>) {
+    // SAFETY: no context exists, so no other thread reads the environment.
+    unsafe {
+        match value {
+            Some(value) => std::env::set_var(name, value),
+            None => std::env::remove_var(name),
+        }
+    }
+}

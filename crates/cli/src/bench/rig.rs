@@ -89,6 +89,14 @@ pub struct Rig {
     turns: Option<u32>,
 }
 
+/// The user's own trace file belongs to the main context, so any other has `trace` or none.
+fn build_context(builder: ContextBuilder, trace: Option<&Path>) -> Result<Context> {
+    let trace = trace.map(Path::as_os_str);
+    Ok(environment::with("VKFERRY_TRACE", trace, || {
+        builder.build()
+    })?)
+}
+
 impl Rig {
     pub fn new(
         context: Context,
@@ -117,9 +125,7 @@ impl Rig {
     /// A context of its own for one row, with the device listed `copies` times.
     pub fn new_context(&self, copies: usize, trace: Option<&Path>) -> Result<Arc<Context>> {
         let builder = Context::builder().devices(&vec![self.device.index; copies]);
-        // The user's own trace file belongs to the main context.
-        let trace = trace.map(Path::as_os_str);
-        Ok(environment::with("VKFERRY_TRACE", trace, || builder.build())?.into())
+        Ok(build_context(builder, trace)?.into())
     }
 
     pub fn limited_context(&self, memory_limit: usize) -> Result<Context> {
@@ -128,10 +134,7 @@ impl Rig {
 
     /// A context of its own for one row, which writes no trace.
     pub fn context_with(&self, builder: ContextBuilder) -> Result<Context> {
-        let builder = builder.devices(&[self.device.index]);
-        Ok(environment::with("VKFERRY_TRACE", None, || {
-            builder.build()
-        })?)
+        build_context(builder.devices(&[self.device.index]), None)
     }
 
     pub fn need_replicas(&self) -> Result<()> {

@@ -8,17 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use tempfile::TempDir;
 use vkferry_client::*;
 
-use crate::support::fails_with;
-
-fn set(name: &str, value: Option<&str>) {
-    // SAFETY: no context exists, so no other thread reads the environment.
-    unsafe {
-        match value {
-            Some(value) => env::set_var(name, value),
-            None => env::remove_var(name),
-        }
-    }
-}
+use crate::support::{fails_with, set_variable};
 
 fn lavapipe_manifest() -> Result<PathBuf> {
     let listed = env::var_os("VK_DRIVER_FILES").or(env::var_os("VK_ICD_FILENAMES"));
@@ -64,10 +54,10 @@ fn load_cards() -> Result<()> {
         fs::write(path, json.to_string())?;
     }
     for name in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
-        set(name, env::join_paths(&manifests)?.to_str());
+        set_variable(name, env::join_paths(&manifests)?.to_str());
     }
     for name in DEVICE_MASKS.into_iter().chain(["VKFERRY_DEVICE"]) {
-        set(name, None);
+        set_variable(name, None);
     }
     ensure!(device_count()? == 4, "lavapipe was not loaded four times");
     Ok(())
@@ -106,7 +96,7 @@ pub fn the_default_follows_the_mask_and_indices_stay() -> Result<()> {
     });
     for variable in variables {
         for &(value, default, inside) in &cases {
-            set(variable, Some(value));
+            set_variable(variable, Some(value));
             let chosen = bus(&default_device()?);
             ensure!(chosen == default, "{variable}={value} chose bus {chosen:x}");
             for (now, then) in all_devices()?.iter().zip(&before) {
@@ -118,7 +108,7 @@ pub fn the_default_follows_the_mask_and_indices_stay() -> Result<()> {
                 );
             }
         }
-        set(variable, None);
+        set_variable(variable, None);
     }
     Ok(())
 }
@@ -137,33 +127,33 @@ pub fn all_devices_are_the_cards_in_the_mask_or_those_that_are_named() -> Result
         unmasked == [0x21, 0x41, 0xc1],
         "the buses are {unmasked:x?}"
     );
-    set("CUDA_VISIBLE_DEVICES", Some("2,0"));
+    set_variable("CUDA_VISIBLE_DEVICES", Some("2,0"));
     ensure!(buses()? == [0xc1, 0x21]);
-    set("CUDA_VISIBLE_DEVICES", Some(""));
+    set_variable("CUDA_VISIBLE_DEVICES", Some(""));
     let error = fails_with(VKF_ERROR_NO_DEVICE, all.build().map(drop))?;
     ensure!(error.message.contains("CUDA_VISIBLE_DEVICES"), "{error:?}");
-    set("VKFERRY_DEVICE", Some("GPU-ca41, GPU-ca21,GPU-ca41,"));
+    set_variable("VKFERRY_DEVICE", Some("GPU-ca41, GPU-ca21,GPU-ca41,"));
     ensure!(buses()? == [0x41, 0x21, 0x41] && bus(&default_device()?) == 0x41);
-    set("VKFERRY_DEVICE", Some(&default_device()?.name()));
+    set_variable("VKFERRY_DEVICE", Some(&default_device()?.name()));
     ensure!(buses()?.len() == 1, "a name with a comma became a list");
-    set("VKFERRY_DEVICE", Some("0,nothing"));
+    set_variable("VKFERRY_DEVICE", Some("0,nothing"));
     let error = fails_with(VKF_ERROR_NO_DEVICE, all.build().map(drop))?;
     ensure!(error.message.contains("\"nothing\""), "{error:?}");
-    set("VKFERRY_DEVICE", Some(&"0,".repeat(33)));
+    set_variable("VKFERRY_DEVICE", Some(&"0,".repeat(33)));
     fails_with(VKF_ERROR_INVALID_ARGUMENT, all.build().map(drop)).map(drop)
 }
 
 pub fn a_named_device_beats_the_mask_and_a_short_uuid_must_be_one_cards() -> Result<()> {
     load_cards()?;
-    set("CUDA_VISIBLE_DEVICES", Some("1"));
+    set_variable("CUDA_VISIBLE_DEVICES", Some("1"));
     for (value, expected) in [("GPU-cac", 0xc1), ("gpu-CA21", 0x21)] {
-        set("VKFERRY_DEVICE", Some(value));
+        set_variable("VKFERRY_DEVICE", Some(value));
         let named = default_device()?;
         ensure!(bus(&named) == expected && named.has(VKF_DEVICE_OUTSIDE_MASK));
         let listed = Context::builder().devices(&[named.index]).build()?;
         ensure!(bus(&listed.properties(0)?) == expected);
     }
-    set("VKFERRY_DEVICE", Some("GPU-ca"));
+    set_variable("VKFERRY_DEVICE", Some("GPU-ca"));
     let error = fails_with(VKF_ERROR_NO_DEVICE, Context::new().map(drop))?;
     ensure!(error.message.contains("more digits"), "{error}");
     Ok(())

@@ -52,8 +52,7 @@ fn fill(context: &Context, kind: u32) -> Result<Vec<Buffer>> {
 /// The second context has made none of its own buffers when the heaps are full.
 pub fn each_kind_is_refused_at_the_call_when_its_heap_is_full() -> Result<()> {
     // The library's own pages would be faulted in, which takes long and all of the machine's memory.
-    // SAFETY: the process has no other thread yet.
-    unsafe { std::env::set_var("VKFERRY_DISABLE", "host_import") };
+    set_variable("VKFERRY_DISABLE", Some("host_import"));
     let (first, second) = (Context::new()?, Context::new()?);
     let early = second.alloc(VKF_MEMORY_DEVICE, 16 * MIB)?;
     let held = [

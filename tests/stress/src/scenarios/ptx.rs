@@ -112,8 +112,7 @@ pub fn cuda_is_started_only_for_a_context_that_asks() -> Result<()> {
 
 pub fn ptx_is_turned_on_only_for_a_card_that_cuda_has() -> Result<()> {
     for (mask, takes_ptx) in [("", false), ("1", false), ("1,0", true)] {
-        // SAFETY: no context exists, so no other thread reads the environment.
-        unsafe { std::env::set_var("CUDA_VISIBLE_DEVICES", mask) };
+        set_variable("CUDA_VISIBLE_DEVICES", Some(mask));
         let device = ptx_context()?.properties(0)?;
         ensure!(
             device.has(VKF_DEVICE_PTX) == takes_ptx,
